@@ -1,6 +1,7 @@
 """Other tools' results and profiles, and our own files, as run records. No database is known."""
 
+from opwatch.collector.importers.batch import Imported, Refused, read_all, read_file
+from opwatch.collector.importers.folders import PassedOver
 from opwatch.collector.importers.options import ImportOptions
-from opwatch.collector.importers.recognise import Imported, read_file
 
-__all__ = ["ImportOptions", "Imported", "read_file"]
+__all__ = ["ImportOptions", "Imported", "PassedOver", "Refused", "read_all", "read_file"]

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 from opwatch.model.result import Result
-from opwatch.model.run import Scope
+from opwatch.model.run import RunRecord, Scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,3 +25,19 @@ class ParsedRun:
     scope: Scope = Scope()
     # A table's params and variants. Dated tables with the same ones add to the same runs.
     shape: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedFile:
+    """The runs of one file, or of several that were joined. They are stored whole or not at all."""
+
+    paths: tuple[Path, ...]
+    runs: Sequence[ParsedRun]
+    records: Sequence[RunRecord]  # the runs of our own files, which already have ids
+    modified_at: datetime
+    notes: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        more = len(self.paths) - 1
+        return f"{self.paths[0]} and {more} more" if more else str(self.paths[0])

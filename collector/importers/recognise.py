@@ -1,138 +1,120 @@
-"""Telling a file's format from its content, and reading it whole or not at all."""
+"""Telling a file's format from its content, and having that format's reader parse it."""
 
 import gzip
 import re
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from opwatch.collector.importers.formats import (
-    google_benchmark,
-    nsys,
-    nvbench,
-    own_export,
-    pytest_benchmark,
-    table,
-    table_roles,
-    torch_events,
-    torch_trace,
-    xprof,
+from opwatch.collector.importers.formats import table_roles, torch_events
+from opwatch.collector.importers.known_formats import (
+    ANY_TABLE,
+    CSV_FORMATS,
+    JSON_FORMATS,
+    TEXT_FORMATS,
+    Content,
+    Format,
+    Sign,
 )
 from opwatch.collector.importers.options import ImportOptions
-from opwatch.collector.importers.parsed_run import ParsedRun
-from opwatch.collector.importers.parsing.flaw import Flaw
+from opwatch.collector.importers.parsed_run import ParsedFile, ParsedRun
+from opwatch.collector.importers.parsing.document import Document, Reading
+from opwatch.collector.importers.parsing.flaw import Flaw, Unknown
 from opwatch.collector.importers.parsing.header import Header
-from opwatch.collector.importers.parsing.input_file import (
-    MAX_HELD_BYTES,
-    MAX_JSON_BYTES,
-    InputFile,
-    open_input,
-)
-from opwatch.collector.importers.parsing.json_node import Node
+from opwatch.collector.importers.parsing.input_file import MAX_JSON_BYTES, open_input
 from opwatch.collector.importers.parsing.json_stream import read_object
 from opwatch.collector.importers.parsing.sheet import Sheet, possible_headers
-from opwatch.collector.importers.run_identity import identify, override
-from opwatch.collector.run_file import is_run_file, read_run_file
 from opwatch.model.errors import BadInput
 from opwatch.model.run import RunRecord
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[\[\]{])")
-_FORMATS = (
-    "opwatch reads its own run files, JSON from NVBench, Google Benchmark, pytest-benchmark and "
-    "the PyTorch profiler, and CSV tables"
-)
 _NOT_TEXT = "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
+_SEE_HELP = "`opwatch import --help` lists those that can be read"
+
+_Found = tuple[Format[Any, Any], object]  # a format, and what its reader takes
 
 
-@dataclass(frozen=True, slots=True)
-class Imported:
-    records: list[RunRecord]  # oldest first
-    notes: list[str]  # what was assumed or left out
+class UnknownFormat(BadInput):
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause  # in a few words, with no advice
 
 
-def read_file(path: Path, options: ImportOptions) -> Imported:
+def parse_file(path: Path, options: ImportOptions) -> tuple[ParsedFile, Format[Any, Any]]:
     """Raises BadInput with the file's name, the line or key, and the cause."""
-    notes: set[str] = set()
+    with naming_flaws(str(path)), open_input(path) as file:
+        reading = Reading(file, path, options, set())
+        try:
+            form, content = _recognise(reading)
+        except UnicodeDecodeError:
+            raise Unknown(_NOT_TEXT) from None
+        found = form.read(content)
+    runs = [run for run in found if isinstance(run, ParsedRun)]
+    records = [run for run in found if isinstance(run, RunRecord)]
+    return ParsedFile((path,), runs, records, file.modified_at, frozenset(reading.notes)), form
+
+
+@contextmanager
+def naming_flaws(name: str) -> Iterator[None]:
+    """Turn whatever is wrong with a file into BadInput that names it."""
     try:
-        with open_input(path) as file:
-            records = _records(file, str(path), options, notes)
+        yield
     except Flaw as flaw:
-        place = f", {flaw.place}" if flaw.place else ""
-        raise BadInput(f"{path}{place}: {flaw.cause}.") from None
+        message = f"{name}{f', {flaw.place}' if flaw.place else ''}: {flaw.cause}."
+        if isinstance(flaw, Unknown):
+            raise UnknownFormat(message, flaw.cause.partition(". ")[0]) from None
+        raise BadInput(message) from None
     except UnicodeDecodeError:
-        raise BadInput(f"{path}: {_NOT_TEXT}.") from None
+        raise BadInput(f"{name}: {_NOT_TEXT}.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadInput(f"{path}: its gzip data is damaged or cut short ({error}).") from None
+        raise BadInput(f"{name}: its gzip data is damaged or cut short ({error}).") from None
     except RecursionError:
-        raise BadInput(f"{path}: its JSON is nested too deeply.") from None
+        raise BadInput(f"{name}: its JSON is nested too deeply.") from None
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    return Imported(sorted(records, key=lambda record: record.run.started_at), sorted(notes))
+        raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def _records(
-    file: InputFile, name: str, options: ImportOptions, notes: set[str]
-) -> list[RunRecord]:
-    head = file.head()
-    if not head:
-        raise Flaw("it is empty")
-    if is_run_file(head):
-        return override(read_run_file(file.binary(MAX_HELD_BYTES), name), options)
-    if _JSON.match(head):
-        parsed_runs = _read_json(file, options, notes)
-    elif nsys.is_aligned_text(head):
-        raise Flaw("this is the text that nsys prints. Run nsys stats again with --format csv")
-    else:
-        sheet = Sheet(file, _find_header(file, options), options, notes)
-        if _is_mapped(sheet.header, options):
-            parsed_runs = table.read(sheet)
-        elif own_export.is_measurements(sheet.header, options):
-            return _not_empty(override(own_export.read_measurements(sheet), options))
-        elif own_export.is_results(sheet.header):
-            return _not_empty(override(own_export.read_results(sheet), options))
-        elif xprof.is_header(sheet.header):
-            parsed_runs = xprof.read(sheet)
-        elif nsys.is_header(sheet.header):
-            parsed_runs = nsys.read(sheet)
-        else:
-            parsed_runs = table.read(sheet)
-    return _not_empty(identify(parsed_runs, options, file.modified_at, notes))
+def _recognise(reading: Reading) -> _Found:
+    if not (head := reading.file.head()):
+        raise Unknown("it is empty")
+    if form := _first(TEXT_FORMATS, head):
+        return form, reading
+    return _recognise_json(reading) if _JSON.match(head) else _recognise_csv(reading)
 
 
-def _read_json(file: InputFile, options: ImportOptions, notes: set[str]) -> list[ParsedRun]:
-    found = read_object(file.text(MAX_JSON_BYTES), "traceEvents", torch_events.gather)
-    document = Node(found)
-    if "traceEvents" in found:
-        return torch_trace.read(document, found["traceEvents"])
-    if "benchmarks" in found:
-        if "devices" in found:
-            return nvbench.read(document)
-        if "machine_info" in found:
-            return pytest_benchmark.read(document, options, notes)
-        if "context" in found:
-            return google_benchmark.read(document, options, notes)
-    raise Flaw(f"this JSON is of no known format. {_FORMATS}")
+def _recognise_json(reading: Reading) -> _Found:
+    found = read_object(reading.file.text(MAX_JSON_BYTES), "traceEvents", torch_events.gather)
+    document = Document(found, reading=reading)
+    if form := _first(JSON_FORMATS, document):
+        return form, document
+    raise Unknown(f"this JSON is of no known format. {_SEE_HELP}")
 
 
-def _is_mapped(header: Header, options: ImportOptions) -> bool:
-    return bool(options.columns) and table_roles.is_header(header, options)
-
-
-def _find_header(file: InputFile, options: ImportOptions) -> Header:
-    """The first line that a reader knows; else the likeliest, so that its lack can be named."""
+def _recognise_csv(reading: Reading) -> _Found:
+    """The first line that a reader knows is the header."""
+    options = reading.options
     likeliest, most_names = None, 1
-    for header in possible_headers(file):
-        tests = (own_export.is_results, xprof.is_header, nsys.is_header)
-        if table_roles.is_header(header, options) or any(knows(header) for knows in tests):
-            return header
+    for header in possible_headers(reading.file):
+        has_roles = table_roles.is_header(header, options)
+        form = None if has_roles and options.columns else _first(CSV_FORMATS, header)
+        if form or has_roles:
+            return form or ANY_TABLE, _sheet(reading, header)
         if (names := sum(key[:1].isalpha() for key in header.keys)) > most_names:
             likeliest, most_names = header, names
     if likeliest is None:
-        raise Flaw(f"it has no header row, and is of no known format. {_FORMATS}")
-    return likeliest
+        raise Unknown(f"it has no header row, and is of no known format. {_SEE_HELP}")
+    try:
+        table_roles.find_roles(likeliest, options)
+    except Flaw as lack:
+        raise Unknown(lack.cause, lack.place) from None
+    return ANY_TABLE, _sheet(reading, likeliest)
 
 
-def _not_empty(records: list[RunRecord]) -> list[RunRecord]:
-    if not any(record.results for record in records):
-        raise Flaw("it holds no results")
-    return records
+def _sheet(reading: Reading, header: Header) -> Sheet:
+    return Sheet(reading.file, header, reading.options, reading.notes)
+
+
+def _first(formats: Sequence[Format[Sign, Content]], sign: Sign) -> Format[Sign, Content] | None:
+    return next((form for form in formats if form.recognises(sign)), None)

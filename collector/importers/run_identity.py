@@ -8,24 +8,12 @@ from hashlib import blake2b
 
 from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsed_run import ParsedRun
-from opwatch.collector.importers.parsing.dates import parse_instant
 from opwatch.collector.importers.parsing.flaw import Flaw
-from opwatch.collector.importers.parsing.json_node import Node
 from opwatch.model.metric import CALL_TIMES
 from opwatch.model.result import Result
 from opwatch.model.run import Run, RunRecord, Testbed
 from opwatch.model.spelling import gpu_model, spelled_environment
 from opwatch.model.units import format_instant
-
-
-def file_time(node: Node, options: ImportOptions, notes: set[str]) -> datetime | None:
-    """The date under a key. It is not even read if --time overrides it."""
-    if options.time or not (text := node.optional_text()):
-        return None
-    try:
-        return parse_instant(text, options.date_order, notes)
-    except Flaw as flaw:
-        raise node.flaw(f"{flaw.cause}, or give --time") from None
 
 
 def identify(

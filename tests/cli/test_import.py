@@ -13,12 +13,16 @@ def rows(done):
 
 def test_good_files_are_stored_once_and_bad_ones_named(opwatch, db_url, tmp_path):
     (tmp_path / "bad.csv").write_text(text_of("history.csv").replace("8.25", "fast"))
-    files = (FILES / "google.json", "bad.csv", FILES / "trace.json", FILES / "google.json")
+    (tmp_path / "night").mkdir()
+    (tmp_path / "night/google.json").write_text(text_of("google.json"))
+    (tmp_path / "night/notes.txt").write_text("All went well")
+    files = ("night", "bad.csv", FILES / "google.json", FILES / "trace.json")
     done = opwatch("import", *files, "--db", db_url, "--format", "csv")
     assert done.returncode == 2
     assert "Error: bad.csv, line 5: 'fast' is not a number." in done.stderr
     assert "Stored 8 results and 2 new runs." in done.stderr
-    assert [row["new_results"] for row in rows(done)] == ["4", "4", "0"]
+    assert [row["new_results"] for row in rows(done)] == ["4", "0", "4"]
+    assert "Passed over night/notes.txt: it has no header row" in done.stderr
     stored = rows(opwatch("export", "results", "--db", db_url))
     assert {row["source"] for row in stored} == {"google-benchmark", "torch-profiler"}
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.cells import PER_SECOND
+from opwatch.collector.importers.parsing.document import Document
 from opwatch.collector.importers.parsing.flaw import quoted
 from opwatch.collector.importers.parsing.json_node import Node
-from opwatch.collector.importers.run_identity import file_time
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import DEVICE, WALL
 from opwatch.model.repetitions import combine
@@ -29,7 +28,11 @@ _NAMED = re.compile(r"([^:<>]+):([^:<>]+)")
 _STATISTICS = ("mean", "median", "stddev", "cv")
 
 
-def read(document: Node, options: ImportOptions, notes: set[str]) -> list[ParsedRun]:
+def recognises(document: Document) -> bool:
+    return document.has("benchmarks", "context")
+
+
+def read(document: Document) -> list[ParsedRun]:
     context = document["context"]
     program = context["executable"].optional_text()
     # What programs put in with AddCustomContext, by the names that `--env` has for the same.
@@ -39,7 +42,7 @@ def read(document: Node, options: ImportOptions, notes: set[str]) -> list[Parsed
         _results(document["benchmarks"].elements()),
         testbed=context["host_name"].optional_text(),
         gpu=_custom(context, "gpu", "gpu_name"),
-        started_at=file_time(context["date"], options, notes),
+        started_at=document.time(context["date"]),
         environment=versions | {"google_benchmark": context["library_version"].optional_text()},
         commit=_custom(context, "commit", "git_commit"),
         scope=Scope((PureWindowsPath(program).name,)) if program else Scope(partial=True),

@@ -6,6 +6,7 @@ Printed to a terminal, several reports follow one another with lines of progress
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NoReturn
 
 from opwatch.collector.importers.formats.op_totals import PROFILE_SCOPE, OpTotal, op_results
 from opwatch.collector.importers.parsed_run import ParsedRun
@@ -27,6 +28,10 @@ _ALIGNED = re.compile(rb"^ *Time ?\(%\) {2,}Total Time", re.MULTILINE)
 def is_aligned_text(head: bytes) -> bool:
     """What nsys prints by default. It cuts long names short, so kernels cannot be told apart."""
     return bool(_ALIGNED.search(head))
+
+
+def refuse_aligned_text(_: object) -> NoReturn:
+    raise Flaw("this is the text that nsys prints. Run nsys stats again with --format csv")
 
 
 def is_header(header: Header) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 
 from opwatch.collector.importers.parsed_run import ParsedRun
+from opwatch.collector.importers.parsing.document import Document
 from opwatch.collector.importers.parsing.json_node import Node
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import DEVICE, WALL
@@ -34,7 +35,11 @@ _TAGS_OF_OLD_NAMES = {
 _THROWN = "Unexpected error"
 
 
-def read(document: Node) -> list[ParsedRun]:
+def recognises(document: Document) -> bool:
+    return document.has("benchmarks", "devices")
+
+
+def read(document: Document) -> list[ParsedRun]:
     """A run for each GPU that has results."""
     devices = {device["id"].text(): device for device in document["devices"].elements()}
     results: dict[str | None, list[Result]] = defaultdict(list)

@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import cache, partial
 from operator import itemgetter
 
+from opwatch.collector.importers.formats import table
 from opwatch.collector.importers.formats.long_rows import LongRows
 from opwatch.collector.importers.formats.table_roles import is_long
-from opwatch.collector.importers.options import ImportOptions
+from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.cells import Numbers
 from opwatch.collector.importers.parsing.flaw import Flaw, quoted
 from opwatch.collector.importers.parsing.header import Header
@@ -44,9 +45,9 @@ def is_results(header: Header) -> bool:
     return header.has(*_NEEDED, "status")
 
 
-def is_measurements(header: Header, options: ImportOptions) -> bool:
+def is_measurements(header: Header) -> bool:
     has_times = any(header.has(name) for name in _TIMES)
-    return header.has(*_NEEDED, "unit") and is_long(header, options) and not has_times
+    return header.has(*_NEEDED, "metric", "value", "unit") and not has_times
 
 
 def read_results(sheet: Sheet) -> list[RunRecord]:
@@ -71,7 +72,9 @@ def read_results(sheet: Sheet) -> list[RunRecord]:
     return runs.records()
 
 
-def read_measurements(sheet: Sheet) -> list[RunRecord]:
+def read_measurements(sheet: Sheet) -> Sequence[ParsedRun | RunRecord]:
+    if not is_long(sheet.header, sheet.options):  # --unit has made times of another column
+        return table.read(sheet)
     columns = _columns(sheet.header, csv_text.MEASUREMENT_COLUMNS)
     long = LongRows(sheet, {name: at for name, at in columns.items() if at != _ABSENT})
     benchmark_of = cache(_benchmark)
@@ -116,6 +119,8 @@ class _ExportedRuns:
             yield cells, flags, run, results
 
     def records(self) -> list[RunRecord]:
+        if not any(results for _, results in self._found.values()):
+            raise Flaw("it holds no results")
         return [RunRecord(run, list(results.values())) for run, results in self._found.values()]
 
 

@@ -5,10 +5,9 @@ import re
 from collections import Counter
 from pathlib import PureWindowsPath
 
-from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsed_run import ParsedRun
+from opwatch.collector.importers.parsing.document import Document
 from opwatch.collector.importers.parsing.json_node import Node, whole
-from opwatch.collector.importers.run_identity import file_time
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import WALL
 from opwatch.model.result import IQR_IN_DEVIATIONS, Result, Samples
@@ -22,7 +21,11 @@ _NO_NAME = ("unversioned", "unknown", "(unknown)", "(detached head)", "HEAD")
 _UNSTABLE = re.compile(r"UNSERIALIZABLE\[| at 0x[0-9a-f]+")
 
 
-def read(document: Node, options: ImportOptions, notes: set[str]) -> list[ParsedRun]:
+def recognises(document: Document) -> bool:
+    return document.has("benchmarks", "machine_info")
+
+
+def read(document: Document) -> list[ParsedRun]:
     machine, commit = document["machine_info"], document["commit_info"]
     rows = document["benchmarks"].elements()
     modules = {PureWindowsPath(_full_name(row).partition("::")[0]).name for row in rows}
@@ -31,7 +34,7 @@ def read(document: Node, options: ImportOptions, notes: set[str]) -> list[Parsed
         SOURCE,
         [_result(benchmark, row) for benchmark, row in zip(_benchmarks(rows), rows, strict=True)],
         testbed=machine["node"].optional_text(),
-        started_at=file_time(document["datetime"], options, notes),
+        started_at=document.time(document["datetime"]),
         environment={
             "python": machine["python_version"].optional_text(),
             "os": " ".join(filter(None, system)),

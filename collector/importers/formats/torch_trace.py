@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from opwatch.collector.importers.formats.op_totals import PROFILE_SCOPE, OpTotal, op_results
 from opwatch.collector.importers.formats.torch_events import NONE, Events
 from opwatch.collector.importers.parsed_run import ParsedRun
+from opwatch.collector.importers.parsing.document import Document
 from opwatch.collector.importers.parsing.flaw import Flaw
 from opwatch.collector.importers.parsing.json_node import Node
 from opwatch.model.result import Kernel
@@ -28,7 +29,12 @@ _PLAUSIBLE_NS = (1.4e18, 7e18)  # from 2014; less is a clock that began at boot
 _ROWS_AT_ONCE = 50_000
 
 
-def read(document: Node, events: Events) -> list[ParsedRun]:
+def recognises(document: Document) -> bool:
+    return document.has("traceEvents")
+
+
+def read(document: Document) -> list[ParsedRun]:
+    events: Events = document.value["traceEvents"]
     ops = np.frombuffer(events.ops, np.int64).reshape(-1, 5)
     launches = np.frombuffer(events.launches, np.int64).reshape(-1, 3)
     work = np.frombuffer(events.work, np.int64).reshape(-1, 5)

@@ -10,6 +10,10 @@ class Flaw(Exception):
         self.place = place
 
 
+class Unknown(Flaw):
+    """The file is of no known format. In a folder, such a file is passed over and not refused."""
+
+
 def quoted(value: object) -> str:
     """A value from a file, short enough for a message."""
     text = repr(value)

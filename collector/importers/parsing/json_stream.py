@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from opwatch.collector.importers.parsing.flaw import Flaw
+from opwatch.collector.importers.parsing.flaw import Flaw, Unknown
 from opwatch.collector.importers.parsing.input_file import size_text
 
 MAX_KEPT_CHARS = 512 * 2**20
@@ -27,7 +27,7 @@ def read_object(
     """The whole object, with what `consume` returns in place of the array at `streamed_key`."""
     cursor = _Cursor(stream)
     if cursor.peek() != "{":
-        raise Flaw(
+        raise Unknown(
             "this JSON is a list, and every format that can be imported is an object. "
             "For a trace, use torch.profiler of a PyTorch that was built with Kineto"
         )

@@ -46,7 +46,8 @@ class ImportArguments:
     """The files, and what the user says about them."""
 
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="Results, profiles or tables.")
+        list[Path],
+        typer.Argument(metavar="FILE", help="Results, profiles or tables, or folders of them."),
     ]
     testbed: Annotated[
         str | None,
@@ -136,17 +137,17 @@ def import_files(
     Reads run files; JSON from NVBench, Google Benchmark, pytest-benchmark and the PyTorch
     profiler; and CSV from XProf, Nsight Systems, `export` or anything else, with a column for
     each time or with metric, value and unit. Formats are told by content, gzipped or not.
-    Importing a file twice stores it once.
+    Importing a file twice stores it once. In a folder, files of no known format are passed over.
 
     \b
-    opwatch import results/*.json
+    opwatch import results/
     opwatch import trace.json.gz --testbed bert-h100 --env cudnn=9.18.1
     opwatch import times.csv --column benchmark=model --column param=batch --column device=fwd_ms
     """
-    from opwatch.collector.importers import read_file
+    from opwatch.collector.importers import PassedOver, Refused, read_all
     from opwatch.history.history import History
     from opwatch.model.run import refuse_future_runs
-    from opwatch.reports.tables.imports import ImportSummary, detail_notes
+    from opwatch.reports.tables.imports import ImportSummary
     from opwatch.settings import load_settings
 
     settings = load_settings(config, db=db, testbed=given.testbed)
@@ -154,22 +155,28 @@ def import_files(
     # Results hold no cycles, and searching millions of them for some again and again is slow.
     gc.set_threshold(1_000_000)
     summary = ImportSummary()
-    refused = 0
     with nullcontext() if dry_run else History(settings, previews=False) as history:
-        for path in given.files:
-            try:
-                imported = read_file(path, options)
-                refuse_future_runs(imported.records)
-                additions = history.store(imported.records) if history else None
-            except BadInput as error:
-                say(f"Error: {error}" if str(path) in str(error) else f"Error: {path}: {error}")
-                refused += 1
-                continue
-            for note in (*imported.notes, *detail_notes(additions or ())):
-                say(f"{path}: {note}")
-            summary.add(str(path), imported.records, additions)
-    if refused < len(given.files):
+        for found in read_all(given.files, options):
+            if isinstance(found, PassedOver):
+                summary.pass_over(str(found.path), found.cause)
+            elif isinstance(found, Refused):
+                say(summary.refuse(found.message))
+            else:
+                try:
+                    refuse_future_runs(found.records)
+                    additions = history.store(found.records, analyse=False) if history else None
+                except BadInput as error:
+                    say(summary.refuse(f"{found.name}: {error}"))
+                else:
+                    summary.add(found.name, found.records, additions, found.notes)
+        if history:
+            # Once for each testbed, or a folder of a thousand nights would be analysed as often.
+            for testbed in sorted(summary.testbeds):
+                history.analyses.after_write(testbed)
+    for note in summary.notes():
+        say(note)
+    if summary.testbeds:
         print_table(summary.table(), form)
-        say(summary.sentence(refused))
-    if refused:
+        say(summary.sentence())
+    if summary.refused:
         raise typer.Exit(BadInput.exit_code)

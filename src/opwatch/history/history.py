@@ -175,12 +175,17 @@ class History:
             compare(self.measured, before, after, testbed, across_gpus, _listed(k))
         )
 
-    def store(self, records: Sequence[RunRecord], any_date: bool = False) -> list[Addition]:
-        """Store all of them or none. A run that is already there gains only what it lacks."""
+    def store(
+        self, records: Sequence[RunRecord], any_date: bool = False, analyse: bool = True
+    ) -> list[Addition]:
+        """Store all of them or none. A run that is already there gains only what it lacks.
+
+        A caller that stores many times over may leave `analyses.after_write` until its end.
+        """
         if not any_date:
             refuse_future_runs(records)
         additions = store_runs(self._database, records, self.rules.own)
-        for testbed in sorted({record.run.testbed for record in records}):
+        for testbed in sorted({record.run.testbed for record in records}) if analyse else ():
             self.analyses.after_write(testbed)
         return additions
 

@@ -8,10 +8,12 @@ import pandas as pd
 from opwatch.model.result import Status
 from opwatch.model.run import RunRecord, Testbed
 from opwatch.model.stored import Addition
-from opwatch.model.units import counted
+from opwatch.model.units import counted, listed
+
+_FILES_NAMED = 5
 
 
-def detail_notes(additions: Sequence[Addition]) -> list[str]:
+def _detail_notes(additions: Sequence[Addition]) -> list[str]:
     """What became of the versions and commits given for runs that were already stored."""
     notes = []
     if gained := [addition.new_details for addition in additions if addition.new_details]:
@@ -26,6 +28,11 @@ def _names(groups: Sequence[Sequence[str]]) -> str:
     return ", ".join(sorted({name for names in groups for name in names}))
 
 
+def _some(files: Sequence[str]) -> str:
+    more = len(files) - _FILES_NAMED
+    return listed([*files[:_FILES_NAMED], f"{more:,} more"] if more > 1 else files)
+
+
 class ImportSummary:
     """Keeps counts only, so that a file's results can go before the next is read."""
 
@@ -33,12 +40,31 @@ class ImportSummary:
         self._rows: list[dict[str, object]] = []
         self._sums = Counter[str]()
         self._stored = False
+        self._noted = defaultdict[str, list[str]](list)  # the files, by the note on them
+        self._passed_over = defaultdict[str, list[str]](list)  # the files, by the cause
+        self.testbeds = set[Testbed]()
+        self.refused = 0
+
+    def refuse(self, message: str) -> str:
+        """Count a refusal, and give its line."""
+        self.refused += 1
+        return f"Error: {message}"
+
+    def pass_over(self, file: str, cause: str) -> None:
+        self._passed_over[cause].append(file)
 
     def add(
-        self, file: str, records: Sequence[RunRecord], additions: Sequence[Addition] | None
+        self,
+        file: str,
+        records: Sequence[RunRecord],
+        additions: Sequence[Addition] | None,
+        notes: Sequence[str],
     ) -> None:
         """Count one file's runs. With no additions, nothing was stored."""
         self._stored = additions is not None
+        self.testbeds.update(record.run.testbed for record in records)
+        for note in (*notes, *_detail_notes(additions or ())):
+            self._noted[note].append(file)
         groups: dict[tuple[str, Testbed], list[int]] = defaultdict(list)
         for index, record in enumerate(records):
             groups[record.run.source, record.run.testbed].append(index)
@@ -64,10 +90,16 @@ class ImportSummary:
             }
             self._rows.append({**described, **counts})
 
+    def notes(self) -> list[str]:
+        """Each note once, with the files that it is about."""
+        noted = [f"{_some(files)}: {note}" for note, files in self._noted.items()]
+        passed = self._passed_over.items()
+        return noted + [f"Passed over {_some(files)}: {cause}." for cause, files in passed]
+
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self._rows)
 
-    def sentence(self, refused_files: int) -> str:
+    def sentence(self) -> str:
         sums = self._sums
         if self._stored:
             new, known = sums["new_results"], sums["results"] - sums["new_results"]
@@ -77,4 +109,6 @@ class ImportSummary:
         else:
             found = f"{counted(sums['results'], 'result')} in {counted(sums['runs'], 'run')}"
             text = f"Found {found}. Nothing was stored: this was a dry run."
-        return f"{text} Refused {counted(refused_files, 'file')}." if refused_files else text
+        if passed_over := sum(map(len, self._passed_over.values())):
+            text += f" Passed over {counted(passed_over, 'file')}."
+        return f"{text} Refused {counted(self.refused, 'file')}." if self.refused else text
