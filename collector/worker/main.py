@@ -4,12 +4,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices import libraries, opening
 from opwatch.collector.devices.device import KINDS, Device
-from opwatch.collector.worker import protocol
+from opwatch.collector.worker import protocol, wire
 from opwatch.collector.worker.accuracy import verify_jobs
 from opwatch.collector.worker.interleaving import DeviceBroken, InterleavedJobs
 from opwatch.collector.worker.kernel_tracing import trace_jobs
@@ -64,25 +65,26 @@ class Worker:
 
 
 def serve(connection: Connection) -> None:
+    send = partial(wire.send, connection)
     worker = Worker()
-    connection.send(protocol.Done())
+    send(protocol.Done())
     while True:
-        request = connection.recv()
+        request = wire.receive(connection)
         try:
             for message in worker.answer(request):
-                connection.send(message)
+                send(message)
         except BadInput as error:
-            connection.send(BadInput(str(error)))
+            send(BadInput(str(error)))
         except Unavailable as error:
-            connection.send(Unavailable(str(error)))
+            send(Unavailable(str(error)))
         except ConnectionError:
             raise
         except Exception as error:
             reason = str(error) if isinstance(error, DeviceBroken) else describe(error)
-            connection.send(protocol.Broken(reason))
+            send(protocol.Broken(reason))
             os._exit(1)  # destructors would only print the same error for every buffer
         else:
-            connection.send(protocol.Done())
+            send(protocol.Done())
 
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Self
 
+from opwatch.collector.worker import wire
 from opwatch.collector.worker.protocol import Broken, Done
 from opwatch.model.errors import OpwatchError, Unavailable
 
@@ -32,22 +34,39 @@ class WorkerHung(WorkerLost):
     """The worker was silent for longer than the timeout."""
 
 
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a worker is started with, where that is not simply what the collector has."""
+
+    python: str = sys.executable
+    variables: Mapping[str, str] = field(default_factory=dict)  # these override the user's own
+    folder: str | None = None  # its working directory
+
+
+def start_guard() -> "subprocess.Popen[bytes]":
+    """Start the leader of a process group, which kills the group when this process ends."""
+    return subprocess.Popen(
+        _GUARD,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
+
+
 class WorkerProcess:
-    def __init__(self, defaults: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, defaults: Mapping[str, str] | None = None, launch: Launch | None = None
+    ) -> None:
         """`defaults` are environment variables for the worker, which the user's own override."""
-        self._guard = subprocess.Popen(
-            _GUARD,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0,
-        )
+        launch = launch or Launch()
+        self._guard = start_guard()
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a `numpy.py` in the working directory must not be imported.
                 [
-                    sys.executable,
+                    launch.python,
                     "-P",
                     "-u",
                     "-m",
@@ -56,7 +75,8 @@ class WorkerProcess:
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a suite prints is a message, not data
-                env={**(defaults or {}), **os.environ},
+                env={**(defaults or {}), **os.environ, **launch.variables},
+                cwd=launch.folder,
                 pass_fds=[theirs.fileno()],
                 process_group=self._guard.pid,
             )
@@ -80,8 +100,16 @@ class WorkerProcess:
         """The answers to one request. The timeout is for each, not for all."""
         self._is_idle = False
         with suppress(OSError):  # if it is dead, reading will say how it died
-            self._connection.send(request)
+            wire.send(self._connection, request)
         return self._answers(timeout_s)
+
+    def pause(self) -> None:
+        """Stop the worker with its threads and children, so that they cannot disturb another."""
+        os.killpg(self._guard.pid, signal.SIGSTOP)
+        os.kill(self._guard.pid, signal.SIGCONT)  # it must still see the collector die
+
+    def resume(self) -> None:
+        os.killpg(self._guard.pid, signal.SIGCONT)
 
     def _answers(self, timeout_s: float) -> Iterator[object]:
         while not isinstance(message := self._receive(timeout_s), Done):
@@ -100,7 +128,7 @@ class WorkerProcess:
                 raise WorkerHung(f"timed out after {timeout_s:g} s")
         with suppress(EOFError, OSError):
             if self._connection.poll():
-                return self._connection.recv()
+                return wire.receive(self._connection)
         raise WorkerLost(self._cause_of_death())
 
     def _cause_of_death(self) -> str:
@@ -122,6 +150,7 @@ class WorkerProcess:
         self._connection.close()
         try:
             if self._is_idle:
+                self.resume()
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_EXIT_S)
         finally:

@@ -1,12 +1,16 @@
-"""What the collector and its worker say to each other. Results and errors travel as they are."""
+"""What the collector and its worker say to each other. `wire` carries it."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.result import Result
 from opwatch.model.run import Scope
+
+if TYPE_CHECKING:
+    from opwatch.collector.api.op import Tolerance
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +92,62 @@ class Trace:
     """Record the kernels of these. Each is answered with `KernelsTraced`."""
 
     benchmarks: tuple[Benchmark, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Arrange:
+    """An experiment's first request, which comes before any suite is imported."""
+
+    libraries: tuple[str, ...] = ()  # to load now, so that no other copy of them is
+    last_folders: tuple[str, ...] = ()  # for the end of the import path
+
+
+@dataclass(frozen=True, slots=True)
+class SetUp:
+    """Verify this and keep it ready for turns. It is answered with a `Result` that has no times."""
+
+    benchmark: Benchmark
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """Time a few calls. It is answered with `Timed`, or with the `Result` of a failure."""
+
+    gated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    device_s: float | None  # None if the call could not be gated, as was asked
+    host_s: float | None = None
+    wall_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Show:
+    """Make one more call. It is answered with `Answer`, or with the `Result` of a failure."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    inputs: int  # their checksum: the answers to different inputs cannot be compared
+    outputs: "tuple[tuple[Any, Tolerance | None], ...]"  # None where an output is not comparable
+
+
+@dataclass(frozen=True, slots=True)
+class TearDown:
+    """End the turns of the benchmark that is set up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Say what this process has loaded by now. It is answered with `Surveyed`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed:
+    versions: Mapping[str, str]  # of the packages and NVIDIA's libraries
+    files: tuple[str, ...]  # every module and shared library
 
 
 @dataclass(frozen=True, slots=True)
