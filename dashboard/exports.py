@@ -9,13 +9,12 @@ from starlette.routing import Route
 from opwatch.history.history import History
 from opwatch.history.references import RunChoice, choose_runs
 from opwatch.history.runs import Origin
-from opwatch.history.tables.results import results_tables
-from opwatch.model.csv_text import RESULT_COLUMNS
+from opwatch.history.tables.results import result_columns, results_tables
 from opwatch.model.errors import BadInput, OpwatchError
 from opwatch.reports.formats import csv_chunks
 
 _PATH = "/results.csv"
-_FILTERS = ("run", "testbed", "source", "since", "until")
+_FILTERS = ("run", "testbed", "source", "since", "until", "workload")
 
 
 def results_url(**filters: str) -> str:
@@ -33,7 +32,9 @@ def results_route(history: History) -> Route:
             return PlainTextResponse(f"{error}\n", 400 if isinstance(error, BadInput) else 503)
         runs = [stored for stored in runs if asked.get("gpu") in (None, Origin.of(stored).gpu)]
         return StreamingResponse(
-            csv_chunks(results_tables(history.measured, runs, asked.getlist("k")), RESULT_COLUMNS),
+            csv_chunks(
+                results_tables(history.measured, runs, asked.getlist("k")), result_columns(runs)
+            ),
             media_type="text/csv",
             headers={"Content-Disposition": 'attachment; filename="results.csv"'},
         )

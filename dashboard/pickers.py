@@ -32,6 +32,7 @@ def origin_parameters(visit: Visit, origin: Origin) -> dict[str, str | None]:
         "testbed": origin.testbed.name,
         "gpu": None if one_model else origin.gpu,
         "source": None if one_source else origin.source,
+        "workload": origin.workload or None,
     }
 
 
@@ -44,6 +45,8 @@ def pick_origin(
         found = [Origin.of(find_run(visit.history.runs, reference, url.get("testbed")))]
     else:
         found = [origin for origin in origins if _is_asked_for(origin)]
+        if url.get("source") and not url.get("workload"):  # so a link to those that name none reads
+            found = [origin for origin in found if not origin.workload] or found
     if not found:
         text.notice("Not found.", "There is no such testbed, so another is shown.", "warn")
     remembered = st.session_state.get(_LAST_ORIGIN)
@@ -119,4 +122,5 @@ def _origins(visit: Visit) -> list[Origin]:
 
 def _is_asked_for(origin: Origin) -> bool:
     own = {"testbed": origin.testbed.name, "gpu": origin.gpu, "source": origin.source}
+    own["workload"] = origin.workload
     return all(url.get(name) in (None, value) for name, value in own.items())

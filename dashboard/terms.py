@@ -22,6 +22,7 @@ TERMS = {
     "variant": "One way of computing a case. All variants give the same answer.",
     "testbed": "Where a run took place: a name and a device model.",
     "source": "The tool that measured it. Sources never share a history.",
+    "workload": "The model or job that a profile is of. Workloads never share a history.",
     "cumulative": "The share of this op and all those with more time.",
     "bandwidth": "The bytes that the op must move, over its time.",
     "bound": "What limits it: its launch, memory bandwidth, or arithmetic.",

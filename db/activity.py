@@ -20,7 +20,7 @@ _SHARDS = runs.c.scope["shard"]["count"].as_integer().label("shards")
 @dataclass(frozen=True, slots=True)
 class Activity:
     last_run: StoredRun | None = None
-    runs: int = 0  # of the source that has the most, with a night's shards counted as one
+    runs: int = 0  # of the source and workload with the most, and a night's shards counted as one
     heard_at: datetime | None = None  # only where `nightly` writes
 
 
@@ -37,7 +37,7 @@ def read_activity(database: Database, branch: str | None, until: datetime) -> di
     latest = select(runs, testbeds.c.name, testbeds.c.model).join(testbeds)
     latest = latest.where(runs.c.id.in_(select(aged.c.id).where(aged.c.age == 1)))
 
-    parts = select(runs.c.testbed_id, runs.c.source, _SHARD).where(counts).subquery()
+    parts = select(*runs.c["testbed_id", "source", "workload"], _SHARD).where(counts).subquery()
     sizes = select(parts.c.testbed_id, func.count()).group_by(*parts.c)
 
     with database.reading() as connection:

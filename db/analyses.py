@@ -126,6 +126,7 @@ def _rows_of(derived: DerivedIncident) -> tuple[dict[str, Any], list[dict[str, A
     plain = to_plain((summary, derived.explanation, derived.findings))
     row = {
         "source": derived.source,
+        "workload": derived.workload,
         "kind": summary.kind.value,
         "state": summary.state.value,
         "started_at": summary.started_at,

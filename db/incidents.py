@@ -35,7 +35,7 @@ def read_incidents(
 ) -> list[Incident]:
     """Read incidents in the order of their numbers, each with its latest decision."""
     query = (
-        select(incidents.c.number, incidents.c.source, incidents.c.state, incidents.c.summary)
+        select(*incidents.c["number", "source", "workload", "state", "summary"])
         .add_columns(testbeds.c.name, testbeds.c.model, testbeds.c.retired)
         .add_columns(*decisions.c["choice", "who", "at", "note", "ceiling"])
         .select_from(incidents.join(testbeds))
@@ -122,12 +122,13 @@ def select_known(connection: Connection, testbed_key: int) -> list[StoredInciden
     rows = connection.execute(select(*columns).select_from(findings.join(incidents)).where(own))
     for number, name, metric, run, good, bad, until in rows:
         found[number].append(StoredFinding(name, metric, run, good, Period(bad, until or bad)))
-    query = select(*incidents.c["number", "source", "kind", "was_confirmed", "state"]).where(own)
+    query = select(*incidents.c["number", "source", "workload", "kind", "was_confirmed", "state"])
     return [
         StoredIncident(
-            number, source, Kind(kind), confirmed, state == State.CLEARED, tuple(found[number])
+            *(row.number, row.source, Kind(row.kind), row.was_confirmed),
+            *(row.state == State.CLEARED, tuple(found[row.number]), row.workload),
         )
-        for number, source, kind, confirmed, state in connection.execute(query)
+        for row in connection.execute(query.where(own))
     ]
 
 
@@ -135,4 +136,13 @@ def _incident_from(row: Any) -> Incident:
     summary = replace(read_record(Summary, row.summary), state=State(row.state))
     decision = decision_from(row) if row.choice else None
     testbed = Testbed(row.name, row.model)
-    return Incident(row.number, testbed, row.source, summary, decision, row.retired, row.ceiling)
+    return Incident(
+        row.number,
+        testbed,
+        row.source,
+        summary,
+        decision,
+        row.retired,
+        row.ceiling,
+        workload=row.workload,
+    )

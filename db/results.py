@@ -20,7 +20,7 @@ from opwatch.db.schema import (
     runs,
     samples,
 )
-from opwatch.db.values import benchmark_key
+from opwatch.db.values import benchmark_key, text
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import Metric
 from opwatch.model.result import Kernel, Result, Samples
@@ -73,10 +73,10 @@ def read_kernels(
 
 
 def read_points(
-    database: Database, testbed: Testbed, source: str, ids: Iterable[str]
+    database: Database, testbed: Testbed, source: str, ids: Iterable[str], workload: str = ""
 ) -> list[Point]:
     """Every result of a few benchmarks on one testbed, oldest first, in runs of every kind."""
-    wanted = RunFilter(testbed=testbed.name, model=testbed.model, source=source)
+    wanted = RunFilter(testbed.name, testbed.model, source, workload=workload)
     keys = [benchmark_key(source, benchmark_id) for benchmark_id in ids]
     found = defaultdict(list)
     with database.reading() as connection:
@@ -88,9 +88,13 @@ def read_points(
     return [Point(stored, result) for stored in stored_runs for result in found[stored.key]]
 
 
-def read_benchmark_ids(database: Database, testbed_key: int, source: str) -> list[str]:
+def read_benchmark_ids(
+    database: Database, testbed_key: int, source: str, workload: str = ""
+) -> list[str]:
     """Every benchmark that a testbed has ever had a result for, sorted."""
-    own_runs = select(runs.c.id).where(runs.c.testbed_id == testbed_key, runs.c.source == source)
+    own_runs = select(runs.c.id).filter_by(
+        testbed_id=testbed_key, source=source, workload=text(workload)
+    )
     measured = select(results.c.run_id).where(
         results.c.benchmark_id == benchmarks.c.id, results.c.run_id.in_(own_runs)
     )

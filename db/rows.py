@@ -36,6 +36,7 @@ def run_row(run: Run) -> dict[str, Any]:
         "remeasured": run.remeasured,
         "simulated": run.simulated,
         "excluded": run.excluded,
+        "workload": text(run.workload),
     }
 
 
@@ -55,6 +56,7 @@ def run_from(row: Row[*tuple[Any, ...]]) -> StoredRun:
         remeasured=row.remeasured,
         simulated=row.simulated,
         excluded=row.excluded,
+        workload=row.workload,
     )
     counts = Counts(row.ok, row.skipped, row.wrong, row.failed, row.throttled, row.shared)
     return StoredRun(row.id, run, row.complete, tuple(row.notes), counts)

@@ -32,8 +32,8 @@ def select_runs(
 
 
 def read_latest_runs(database: Database, wanted: RunFilter = _EVERY_RUN) -> list[StoredRun]:
-    """The last matching run of each testbed and source, oldest first."""
-    series = (runs.c.testbed_id, runs.c.source)
+    """The last matching run of each testbed, source and workload, oldest first."""
+    series = (runs.c.testbed_id, runs.c.source, runs.c.workload)
     age = func.row_number().over(partition_by=series, order_by=_NEWEST_FIRST).label("age")
     aged = select(runs.c.id, age).join(testbeds).where(*_conditions(wanted)).subquery()
     query = _runs().where(runs.c.id.in_(select(aged.c.id).where(aged.c.age == 1)))
@@ -55,6 +55,7 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
         (testbeds.c.name, text(wanted.testbed)),
         (testbeds.c.model, text(wanted.model)),
         (runs.c.source, text(wanted.source)),
+        (runs.c.workload, text(wanted.workload)),
         (runs.c.remeasured, wanted.remeasured),
         (runs.c.excluded, wanted.excluded),
         (runs.c.nightly, wanted.nightly),

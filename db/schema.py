@@ -87,6 +87,7 @@ runs = Table(
     Column("failed", Integer, nullable=False),
     Column("throttled", Integer, nullable=False),
     Column("shared", Integer, nullable=False),
+    Column("workload", Text, nullable=False, server_default=""),  # empty where none is named
     UniqueConstraint("uid", name="runs_uid"),
     Index("runs_by_testbed", "testbed_id", "source", "started_at"),
 )
@@ -195,6 +196,15 @@ kernels = Table(
     sqlite_with_rowid=False,
 )
 
+# One step of a profile: each op's kernels and shapes, and each GPU's breakdown. It is only ever
+# read whole, and kernels' names pack well, so it is one value of compressed JSON.
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("run_id", Integer, ForeignKey("runs.id"), primary_key=True, autoincrement=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
 # What each testbed's incidents were derived from.
 analyses = Table(
     "analyses",
@@ -220,6 +230,7 @@ incidents = Table(
     Column("summary", JSON, nullable=False),
     Column("explanation", JSON, nullable=False),
     Column("digest", Text, nullable=False),  # of all of it, so that an unchanged one is not written
+    Column("workload", Text, nullable=False, server_default=""),
 )
 
 findings = Table(

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 
-from sqlalchemy import Connection, Table, bindparam, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
 from opwatch.db import schema
 from opwatch.db.bulk import execute_each, insert_rows
 from opwatch.db.database import Database
 from opwatch.db.metrics import TIME_COLUMNS, add_metrics
+from opwatch.db.profiles import add_profile, select_profile
 from opwatch.db.rows import kernel_rows, measurement_rows, result_row, run_row, samples_row
 from opwatch.db.rules import bring_rules
 from opwatch.db.second_copy import RESULT_DETAILS, check_results, merge_details
@@ -102,9 +103,22 @@ def _store_run(
     if known is None:
         key = _add_run(connection, run, testbed_key, record.complete, record.notes)
         _add_results(connection, key, keyed, first_position=0)
+        if record.profile:
+            add_profile(connection, key, record.profile)
         return Addition(run, new_run=True, new_results=len(keyed))
-    if (known.testbed_id, known.source) != (testbed_key, text(run.source)):
-        raise BadInput(f"Run {run.id} is already stored, under another testbed or source.")
+    origin = testbed_key, text(run.source), text(run.workload)
+    if (known.testbed_id, known.source, known.workload) != origin:
+        raise BadInput(
+            f"Run {run.id} is already stored, under another testbed or source, or as another "
+            "workload."
+        )
+    if record.profile and not select_profile(connection, known.id):
+        # Its id is a hash of this very file, of which only a part was kept, or was miscounted.
+        _remove_results(connection, known.id)
+        _add_results(connection, known.id, keyed, first_position=0)
+        add_profile(connection, known.id, record.profile)
+        added, kept = merge_details(connection, run, known, brings_results=False)
+        return Addition(run, False, 0, (*added, "each op's total for a step"), kept)
     have, lacking = check_results(connection, run, known.id, keyed)
     new = {key: result for key, result in keyed.items() if key not in have}
     added, kept = merge_details(connection, run, known, brings_results=bool(new or lacking))
@@ -183,6 +197,12 @@ def _add_results(connection: Connection, run_key: int, keyed: Keyed, first_posit
     counts = Counter[str](result.status for result in keyed.values())
     counts.update(flag for result in keyed.values() for flag in result.flags)
     execute_each(connection, _ADD_COUNTS, [(*(counts[name] for name in _COUNTED), run_key)])
+
+
+def _remove_results(connection: Connection, run_key: int) -> None:
+    for table in (schema.kernels, schema.samples, schema.measurements, schema.results):
+        connection.execute(delete(table).where(table.c.run_id == run_key))
+    connection.execute(update(schema.runs).where(schema.runs.c.id == run_key), asdict(Counts()))
 
 
 def _add_values(connection: Connection, run_key: int, keyed: Keyed) -> None:

@@ -51,8 +51,10 @@ def find_metric_changes(
                 and not (each.advisory or repeats or benchmark.op in CONTROL_OPS)
             ):
                 figures = (found.noise, found.smallest_change, each.threshold)
-                source = timeline.runs[0].run.source
-                flaky.append(FlakySeries(source, benchmark.id, each.metric, *figures))
+                run = timeline.runs[0].run
+                flaky.append(
+                    FlakySeries(run.source, benchmark.id, each.metric, *figures, run.workload)
+                )
     findings = [
         one for own in by_benchmark.values() for one in own if not any(_echoes(one, o) for o in own)
     ]

@@ -12,7 +12,7 @@ from opwatch.model.derived import (
     StoredFinding,
     StoredIncident,
 )
-from opwatch.model.finding import Finding, Kind
+from opwatch.model.finding import Finding
 from opwatch.model.incident import seen_as
 from opwatch.model.rules import Rules
 
@@ -30,19 +30,17 @@ def identify(
     Each stored finding votes for the one incident that holds it now, so a later step in the same
     benchmark gets no vote, and never inherits an acceptance.
     """
-    candidates = defaultdict[tuple[str, Kind, str, str | None], list[Candidate]](list)
+    candidates = defaultdict[tuple[object, ...], list[Candidate]](list)
     for index, fresh in enumerate(derived):
         for finding, onset in zip(fresh.findings, fresh.onsets, strict=True):
-            key = (
-                fresh.source,
-                finding.kind,
-                *seen_as(finding.benchmark.id, _metric_name(finding)),
-            )
+            seen = seen_as(finding.benchmark.id, _metric_name(finding))
+            key = (fresh.source, fresh.workload, finding.kind, seen)
             candidates[key].append((index, finding, onset))
     votes, exact = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     for old in known:
         for was in old.findings:
-            key = (old.source, old.kind, *seen_as(rules.current_id(was.benchmark), was.metric))
+            seen = seen_as(rules.current_id(was.benchmark), was.metric)
+            key = (old.source, old.workload, old.kind, seen)
             lenient = old.was_confirmed or was.began.first in left_out
             matches = [
                 (_distance(was, finding), index)

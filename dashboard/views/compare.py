@@ -71,10 +71,10 @@ def _context(comparisons: Sequence[Comparison]) -> dict[str, str]:
         return f"{counted(len(runs), 'run')}, {days}"
 
     if len(comparisons) > 1:
-        return {"Testbeds": listed(list(dict.fromkeys(each.testbed for each in comparisons)))}
+        return {"Testbeds": listed(list(dict.fromkeys(each.place for each in comparisons)))}
     (only,) = comparisons
     return {
-        "Testbed": only.testbed,
+        "Testbed": only.place,
         "Before": side(only.before),
         "After": side(only.after),
         "What changed": differences.describe_changes(only.changes) or "Nothing that was recorded",

@@ -1,5 +1,7 @@
 """Incident: what got slower, why, and what do we do about it?"""
 
+from dataclasses import replace
+
 import pandas as pd
 import streamlit as st
 
@@ -55,7 +57,7 @@ def draw(visit: Visit) -> None:
         if detail.explanation.repro:
             text.write(text.tag("b", f"Reproduce it on {incident.testbed.name}"))
             text.command(detail.explanation.repro)
-    origin = Origin(incident.testbed, incident.source)
+    origin = Origin.of(incident)
     if (finding := _benchmarks(visit, detail, origin)) is not None:
         _one_benchmark(visit, detail, origin, finding)
 
@@ -103,7 +105,7 @@ def _one_benchmark(visit: Visit, detail: IncidentDetail, origin: Origin, finding
         show = None if series.metric in (DEVICE, HOST) else series.metric.name
         where = pickers.origin_parameters(visit, origin)
         link(Page.HISTORY, "History", benchmark=name, show=show, **where)
-    peers = [Origin(peer.testbed, origin.source) for peer in detail.peers[:_MOST_PEERS]]
+    peers = [replace(origin, testbed=peer.testbed) for peer in detail.peers[:_MOST_PEERS]]
     left, right = st.columns(2, gap="large") if peers else (st.container(), None)
     if series.points:
         with left:

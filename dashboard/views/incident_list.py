@@ -13,7 +13,7 @@ from opwatch.history.tables.findings import findings_table, incidents_table
 from opwatch.model import headline
 from opwatch.model.finding import Kind, State
 from opwatch.model.incident import Incident
-from opwatch.model.run import OWN_SOURCE
+from opwatch.model.run import OWN_SOURCE, place_name
 from opwatch.model.units import format_time
 
 _KIND_TONES: dict[Kind, text.Tone] = {
@@ -46,7 +46,7 @@ def particulars(incident: Incident) -> text.Html:
     summary = incident.summary
     lost = format_time(abs(summary.lost_s)) if summary.lost_s else ""
     return text.dotted(
-        text.tag("b", str(incident.testbed)),
+        text.tag("b", place_name(incident.testbed, incident.workload)),
         "" if incident.source == OWN_SOURCE else incident.source,
         lost and f"{lost} {'lost' if summary.lost_s > 0 else 'won'} in each run",
         "simulated" if summary.simulated else "",

@@ -88,6 +88,7 @@ def _flaky(visit: Visit, found: Check) -> None:
     columns = [
         tables.words("Benchmark", table["benchmark"], widest=600),
         tables.words("Testbed", table["testbed"], widest=220),
+        tables.words("Workload", table["workload"], widest=220),
         tables.words("Metric", table["metric"]),
         tables.percent("Noise", table["noise_pct"]),
         tables.percent("Smallest change", table["smallest_change_pct"]),
@@ -96,4 +97,5 @@ def _flaky(visit: Visit, found: Check) -> None:
     if (row := tables.clicked("flaky", columns, rows=5)) is not None:
         chosen = table.iloc[row]
         where = {name: chosen[name] for name in ("testbed", "gpu", "source", "benchmark")}
-        open_page(Page.HISTORY, show=chosen["metric"], **where)
+        workload = table["workload"].fillna("").iloc[row]
+        open_page(Page.HISTORY, show=chosen["metric"], workload=workload, **where)

@@ -17,7 +17,8 @@ from opwatch.model.units import format_instant, format_value
 
 def clickable(chart: Chart, series: Series) -> None:
     """A click on a point puts its run in the URL."""
-    key = f"chart-{series.metric}-{hash((series.testbed, series.source, series.benchmark))}"
+    identity = series.testbed, series.source, series.workload, series.benchmark
+    key = f"chart-{series.metric}-{hash(identity)}"
 
     def clicked() -> None:
         points = st.session_state[key]["selection"].get(CLICK) or [{}]

@@ -33,7 +33,8 @@ def draw(visit: Visit) -> None:
     with top.controls:
         tables.download("runs", table)
         where = {"testbed": origin.testbed.name, "gpu": origin.gpu, "source": origin.source}
-        st.link_button("All their results", results_url(**where), icon=":material/download:")
+        everything = results_url(**where, workload=origin.workload)
+        st.link_button("All their results", everything, icon=":material/download:")
     stored = _choose(visit, origin, runs, table.iloc[::-1])
     with text.heading(format_instant(stored.run.started_at), pickers.run_line(stored)):
         link(Page.STATS, "Op stats", run=stored.run.id)
@@ -85,6 +86,7 @@ def _scope(visit: Visit, stored: StoredRun) -> None:
     text.facts(
         {
             "Source": run.source,
+            "Workload": run.workload,
             "Suite": ", ".join(run.scope.suites),
             "Filters": ", ".join(run.scope.filters),
             "Branch": run.branch or "",

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -13,6 +14,7 @@ from opwatch.db.upkeep import copy_database, prune_samples
 from opwatch.history.history import History
 from opwatch.model.errors import BadInput, Unavailable
 from opwatch.model.incident import Choice
+from opwatch.model.profile import OpCost, Profile
 from opwatch.model.result import Samples
 from opwatch.model.rules import Rules
 from opwatch.model.run import Testbed
@@ -23,6 +25,7 @@ from tests.records import FIRST_NIGHT, TOKENS, everything, record, result
 def fill(history):
     sampled = {"samples": Samples((1e-4, 2e-4))}
     nights = [record([result("a", 100 if n < 10 else 150, **sampled)], n) for n in range(15)]
+    nights[0] = replace(nights[0], profile=Profile((OpCost("a", 1, 1e-4),)))
     history.store([everything({TOKENS: 380.5}), *nights])
     history.decisions.apply(Rules(branch="main"))
     history.decisions.triage(1, Choice.ACCEPT, who="someone", note="expected")

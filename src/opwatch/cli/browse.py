@@ -12,6 +12,7 @@ from opwatch.cli.options import (
     SinceOption,
     SourceFilter,
     TestbedFilter,
+    WorkloadFilter,
     open_history,
 )
 from opwatch.cli.output import print_table, say, show
@@ -27,6 +28,7 @@ RunArgument = Annotated[
 def runs(
     testbed: TestbedFilter = None,
     source: SourceFilter = None,
+    workload: WorkloadFilter = None,
     since: SinceOption = None,
     form: FormatOption = Format.TABLE,
     db: DbOption = None,
@@ -41,7 +43,9 @@ def runs(
     from opwatch.reports.tables.runs import runs_table
 
     with open_history(db, config) as history:
-        found = choose_runs(history.runs, RunChoice.parse(None, testbed, source, since))
+        found = choose_runs(
+            history.runs, RunChoice.parse(None, testbed, source, since, None, workload)
+        )
         if not found:
             say(f"No such runs in {history.name}. `opwatch collect` makes one.")
     if found or form is not Format.TABLE:
@@ -55,6 +59,7 @@ def stats(
     ] = False,
     testbed: TestbedFilter = None,
     source: SourceFilter = None,
+    workload: WorkloadFilter = None,
     form: FormatOption = Format.TABLE,
     db: DbOption = None,
     config: ConfigOption = None,
@@ -72,7 +77,7 @@ def stats(
     from opwatch.reports.tables.runs import describe_run
 
     with open_history(db, config) as history:
-        stored = choose_one_run(history.runs, RunChoice(run, testbed, source))
+        stored = choose_one_run(history.runs, RunChoice(run, testbed, source, workload=workload))
         lines = [f"{describe_run(stored)}."]
         if kernels:
             table = readable = kernels_table(history, stored)

@@ -16,6 +16,7 @@ from opwatch.cli.options import (
     SinceOption,
     SourceFilter,
     TestbedFilter,
+    WorkloadFilter,
     open_history,
     spread_options,
 )
@@ -43,6 +44,7 @@ class Exporting:
     run: RunArgument = None
     testbed: TestbedFilter = None
     source: SourceFilter = None
+    workload: WorkloadFilter = None
     since: SinceOption = None
     until: Annotated[
         str | None, typer.Option("--until", metavar="WHEN", help="Before this date, time or age.")
@@ -55,7 +57,9 @@ class Exporting:
     def choice(self) -> "RunChoice":
         from opwatch.history.references import RunChoice
 
-        return RunChoice.parse(self.run, self.testbed, self.source, self.since, self.until)
+        return RunChoice.parse(
+            self.run, self.testbed, self.source, self.since, self.until, self.workload
+        )
 
     def latest_unless_chosen(self, history: "History") -> list["StoredRun"]:
         from opwatch.history.references import choose_one_run, choose_runs
@@ -77,14 +81,12 @@ def results(options: Exporting, globs: GlobsOption = None) -> None:
     opwatch export results --since 7d -k 'conv*' -o week.csv
     """
     from opwatch.history.references import choose_runs
-    from opwatch.history.tables.results import results_tables
-    from opwatch.model.csv_text import RESULT_COLUMNS
+    from opwatch.history.tables.results import result_columns, results_tables
 
     with open_history(options.db, options.config) as history:
-        tables = results_tables(
-            history.measured, choose_runs(history.runs, options.choice()), globs or []
-        )
-        _write_csv(history, tables, RESULT_COLUMNS, options.columns, options.output)
+        runs = choose_runs(history.runs, options.choice())
+        tables = results_tables(history.measured, runs, globs or [])
+        _write_csv(history, tables, result_columns(runs), options.columns, options.output)
 
 
 @export.command()
@@ -109,12 +111,14 @@ def measurements(options: Exporting, globs: GlobsOption = None) -> None:
 @spread_options
 def stats(options: Exporting) -> None:
     """Op stats of the latest run, or of the runs chosen."""
+    from opwatch.model.csv_text import with_workload
     from opwatch.reports.tables.op_stats import STATS_COLUMNS, op_stats
 
     with open_history(options.db, options.config) as history:
         runs = options.latest_unless_chosen(history)
-        tables = (op_stats(history, stored).table for stored in runs)
-        _write_csv(history, tables, STATS_COLUMNS, options.columns, options.output)
+        tables = (op_stats(history, s).table.assign(workload=s.run.workload) for s in runs)
+        known = with_workload(STATS_COLUMNS, (stored.run.workload for stored in runs))
+        _write_csv(history, tables, known, options.columns, options.output)
     _say_if_simulated(runs)
 
 
@@ -135,6 +139,7 @@ def unrolling(options: Exporting, globs: GlobsOption = None) -> None:
 def findings(
     testbed: TestbedFilter = None,
     source: SourceFilter = None,
+    workload: WorkloadFilter = None,
     since: BeganOption = None,
     globs: GlobsOption = None,
     incident: Annotated[
@@ -151,15 +156,15 @@ def findings(
     opwatch export findings --incident 17 -o review.csv
     """
     from opwatch.history.references import parse_when
-    from opwatch.history.tables.findings import FINDING_COLUMNS, findings_table
+    from opwatch.history.tables.findings import findings_table
 
     began = parse_when(since, "--since") if since else None
     with open_history(db, config) as history:
         table = findings_table(
-            history.incidents, history.runs, testbed, source, began, globs or [], incident
+            history.incidents, history.runs, testbed, source, began, globs or [], incident, workload
         )
         say_if_preview(history, testbed)
-        _write_csv(history, [table], FINDING_COLUMNS, columns, output)
+        _write_csv(history, [table], list(table.columns), columns, output)
 
 
 def _write_csv(

@@ -45,6 +45,9 @@ SourceFilter = Annotated[
     str | None,
     typer.Option("--source", metavar="NAME", help="Only this source, such as opwatch or nvbench."),
 ]
+WorkloadFilter = Annotated[
+    str | None, typer.Option("--workload", metavar="NAME", help="Only this workload.")
+]
 SinceOption = Annotated[
     str | None,
     typer.Option("--since", metavar="WHEN", help="From this date, time or age, such as 7d."),

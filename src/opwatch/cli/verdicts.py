@@ -12,6 +12,7 @@ from opwatch.cli.options import (
     FormatOption,
     GlobsOption,
     TestbedFilter,
+    WorkloadFilter,
     open_history,
 )
 from opwatch.cli.output import print_table, say, say_if_preview, show
@@ -68,6 +69,7 @@ def compare(
     before: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
     after: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     testbed: TestbedFilter = None,
+    workload: WorkloadFilter = None,
     globs: GlobsOption = None,
     fail_on_slower: Annotated[
         bool,
@@ -100,7 +102,7 @@ def compare(
 
     with open_history(db, config) as history:
         comparisons = comparing.compare(
-            history.measured, before, after, testbed, across_gpus, globs or []
+            history.measured, before, after, testbed, across_gpus, globs or [], workload=workload
         )
         say_if_preview(history, testbed)
     if form is Format.TABLE:

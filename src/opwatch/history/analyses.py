@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from threading import Lock
 
 from opwatch.db.analyses import can_store_incidents, read_analysed, read_flaky, replace_incidents
@@ -16,6 +16,7 @@ from opwatch.db.database import Database
 from opwatch.db.incidents import read_known
 from opwatch.db.testbeds import adopt_rules
 from opwatch.history.measured import Measured
+from opwatch.history.runs import Origin
 from opwatch.model.derived import Analysed, Analysis, DerivedIncident, Identity, StoredIncident
 from opwatch.model.health import Coverage, FlakySeries
 from opwatch.model.incident import PREVIEW_NUMBERS
@@ -133,9 +134,8 @@ class Analyses:
         from opwatch.analysis.incidents.derive import analyse_timeline
 
         measured, analysis = self._measured, Analysis()
-        sources = sorted({stored.run.source for stored in runs})
-        by_source = ([stored for stored in runs if stored.run.source == s] for s in sources)
-        histories = [kept for own in by_source if (kept := self._runs.with_evidence(own, rules))]
+        by_origin = (list(own) for _, own in groupby(sorted(runs, key=Origin.of), Origin.of))
+        histories = [kept for own in by_origin if (kept := self._runs.with_evidence(own, rules))]
         for own in histories:
             since = max(kept[-1].run.started_at for kept in histories) - _CURRENT
             timeline = measured.timeline(own, rules=rules)

@@ -14,7 +14,7 @@ from opwatch.analysis.comparison.sides import Side, noises_within
 from opwatch.analysis.comparison.verdicts import Judge
 from opwatch.analysis.points import Observations
 from opwatch.history.measured import Measured
-from opwatch.history.references import find_runs, named_field
+from opwatch.history.references import RunChoice, choose_runs, named_field
 from opwatch.history.runs import Origin
 from opwatch.model.comparison import Comparison
 from opwatch.model.errors import BadInput
@@ -37,9 +37,10 @@ def compare(
     across_gpus: bool = False,
     globs: Sequence[str] = (),
     ids: Collection[str] | None = None,
+    workload: str | None = None,
 ) -> list[Comparison]:
     """Compare each origin that both references have runs of. `globs` and `ids` narrow that."""
-    old, new = (_side(measured, reference, testbed) for reference in (before, after))
+    old, new = (runs_by_origin(measured, side, testbed, workload) for side in (before, after))
     pairs: list[tuple[Runs, Runs]] = [(old[o], new[o]) for o in sorted(old.keys() & new.keys())]
     # `latest` is among the runs of `cudnn=9.10.2`, and must not be compared with itself.
     apart = [without_overlap(*pair) for pair in pairs or [_across_testbeds(old, new, across_gpus)]]
@@ -56,10 +57,14 @@ def compare(
     return comparisons
 
 
-def _side(measured: Measured, reference: str, testbed: str | None) -> dict[Origin, list[StoredRun]]:
+def runs_by_origin(
+    measured: Measured, reference: str, testbed: str | None, workload: str | None
+) -> dict[Origin, list[StoredRun]]:
     found = defaultdict(list)
-    for stored in find_runs(measured.runs, reference, testbed):
+    for stored in choose_runs(measured.runs, RunChoice(reference, testbed, workload=workload)):
         found[Origin.of(stored)].append(stored)
+    if not found:
+        raise BadInput(f"No run of {workload} matches {reference}. `opwatch runs` lists them.")
     if named_field(reference) == "branch":
         return {origin: latest_commit(runs) for origin, runs in found.items()}
     return found
@@ -74,8 +79,8 @@ def _across_testbeds(
     first, second = one.testbed, other.testbed
     if len(old) > 1 or len(new) > 1:
         raise BadInput(
-            f"The two sides have no testbed and source in common: {first} has runs on one side "
-            f"only, as has {second}. To compare two testbeds, give one run's id for each."
+            f"The two sides have no testbed and source in common, or no workload: {one} has runs "
+            f"on one side only, as has {other}. To compare those two, give one run's id for each."
         )
     if one.source != other.source:
         raise BadInput(
@@ -106,7 +111,7 @@ def _compare(
         return Observations(measured.timeline(ordered, ids, rules))
 
     past = _nearby_history(measured, old[-1], {old[-1].run.branch, new[-1].run.branch}, rules)
-    if old[0].run.testbed == new[0].run.testbed:
+    if Origin.of(old[0]) == Origin.of(new[0]):
         one = other = observed(*past, *old, *new)
     else:
         one, other = observed(*past, *old), observed(*new)

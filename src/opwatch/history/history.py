@@ -86,6 +86,7 @@ class History:
         *,
         branch: str | None = None,
         gpu: str | None = None,
+        workload: str | None = None,
         environment: Mapping[str, object] | None = None,
         labels: Mapping[str, object] | None = None,
     ) -> RunLog:
@@ -103,6 +104,7 @@ class History:
             {str(name): str(value) for name, value in (labels or {}).items()},
             # Several scripts may log to one testbed, and none must seem to lack another's results.
             Scope(partial=True),
+            workload=(workload or "").strip(),
         )
         refuse_future_runs([RunRecord(run, ())])
         return RunLog(run, self.store)
@@ -113,6 +115,7 @@ class History:
         *,
         testbed: str | None = None,
         source: str | None = None,
+        workload: str | None = None,
         since: When | None = None,
         until: When | None = None,
         k: Globs = (),
@@ -120,7 +123,7 @@ class History:
         """A row for each value of any metric."""
         from opwatch.history.tables.results import measurements_table
 
-        runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until))
+        runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until, workload))
         return measurements_table(self.measured, runs, _listed(k))
 
     def results(
@@ -129,6 +132,7 @@ class History:
         *,
         testbed: str | None = None,
         source: str | None = None,
+        workload: str | None = None,
         since: When | None = None,
         until: When | None = None,
         k: Globs = (),
@@ -136,7 +140,7 @@ class History:
         """A row for each benchmark of each run, with its status, times and rates."""
         from opwatch.history.tables.results import results_table
 
-        runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until))
+        runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until, workload))
         return results_table(self.measured, runs, _listed(k))
 
     def findings(
@@ -144,6 +148,7 @@ class History:
         *,
         testbed: str | None = None,
         source: str | None = None,
+        workload: str | None = None,
         since: When | None = None,
         k: Globs = (),
         incident: int | None = None,
@@ -154,7 +159,7 @@ class History:
         began = parse_when(since, "since") if since else None
         self._warn_of_preview(testbed)
         return findings_table(
-            self.incidents, self.runs, testbed, source, began, _listed(k), incident
+            self.incidents, self.runs, testbed, source, began, _listed(k), incident, workload
         )
 
     def compare(
@@ -163,6 +168,7 @@ class History:
         after: str,
         *,
         testbed: str | None = None,
+        workload: str | None = None,
         across_gpus: bool = False,
         k: Globs = (),
     ) -> "pd.DataFrame":
@@ -172,7 +178,9 @@ class History:
 
         self._warn_of_preview(testbed)
         return compare_table(
-            compare(self.measured, before, after, testbed, across_gpus, _listed(k))
+            compare(
+                self.measured, before, after, testbed, across_gpus, _listed(k), workload=workload
+            )
         )
 
     def store(

@@ -84,7 +84,13 @@ class Incidents:
         for stored in testbeds:
             if preview := previews.get(stored.testbed):
                 for own, derived in preview.incidents.items():
-                    fresh = Incident(own, stored.testbed, derived.source, derived.summary)
+                    fresh = Incident(
+                        own,
+                        stored.testbed,
+                        derived.source,
+                        derived.summary,
+                        workload=derived.workload,
+                    )
                     like = by_number.get(preview.decided_as[own], fresh)
                     found[own] = replace(
                         like, number=own, summary=derived.summary, retired=stored.retired

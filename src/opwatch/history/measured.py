@@ -68,7 +68,7 @@ class Measured:
         """Every result of a few benchmarks under any of their ids, in runs of every kind."""
         rules = self.rules.of(origin.testbed)
         names = rules.stored_ids(map(rules.current_id, ids))
-        return read_points(self._database, origin.testbed, origin.source, names)
+        return read_points(self._database, origin.testbed, origin.source, names, origin.workload)
 
     def benchmarks(self) -> list[Benchmark]:
         """Every one in the database, as it was stored."""
@@ -82,7 +82,7 @@ class Measured:
     def current_ids(self, origin: Origin) -> dict[str, str]:
         """Today's id for every id that was ever measured there."""
         (stored,) = self.runs.testbeds(origin.testbed)
-        names = read_benchmark_ids(self._database, stored.key, origin.source)
+        names = read_benchmark_ids(self._database, stored.key, origin.source, origin.workload)
         return dict(zip(names, map(self.rules.in_force(stored).current_id, names), strict=True))
 
     def timeline(

@@ -34,7 +34,9 @@ def read_peers(
         until = min(until, incident.summary.recovered_at)
     peers: list[Peer] = []
     for testbed in others:
-        wanted = RunFilter(testbed.name, testbed.model, incident.source, since, until)
+        wanted = RunFilter(
+            testbed.name, testbed.model, incident.source, since, until, workload=incident.workload
+        )
         runs = [s for s in measured.runs.matching(wanted) if rules[testbed].is_night(s.run)]
         # Under the incident's own aliases, since its findings are named by those.
         timeline = measured.timeline(runs, by_id, rules[own]) if runs else None

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import Self
 
-from opwatch.history.runs import Runs
+from opwatch.history.runs import Origin, Runs
 from opwatch.model.errors import BadInput
-from opwatch.model.run import Testbed
 from opwatch.model.spelling import cudnn_version
 from opwatch.model.stored import RunFilter, StoredRun
 
@@ -49,6 +48,7 @@ class RunChoice:
     source: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    workload: str | None = None
 
     @classmethod
     def parse(
@@ -58,17 +58,25 @@ class RunChoice:
         source: str | None,
         since: When | None,
         until: When | None = None,
+        workload: str | None = None,
     ) -> Self:
         start = parse_when(since, "--since") if since else None
-        return cls(
-            reference, testbed, source, start, parse_when(until, "--until") if until else None
-        )
+        end = parse_when(until, "--until") if until else None
+        return cls(reference, testbed, source, start, end, workload)
 
 
 def choose_runs(runs: Runs, choice: RunChoice) -> list[StoredRun]:
     runs.testbeds(choice.testbed)
+    runs.refuse_unknown_workload(choice.workload)
     found = runs.matching(
-        RunFilter(choice.testbed, None, choice.source, choice.since, choice.until)
+        RunFilter(
+            choice.testbed,
+            None,
+            choice.source,
+            choice.since,
+            choice.until,
+            workload=choice.workload,
+        )
     )
     if choice.reference is None:
         return found
@@ -80,7 +88,10 @@ def choose_one_run(runs: Runs, choice: RunChoice) -> StoredRun:
     """The last of the runs chosen; with no reference, the latest."""
     found = choose_runs(runs, replace(choice, reference=choice.reference or "latest"))
     if not found:
-        raise BadInput(f"No such run has the source {choice.source}. `opwatch runs` lists them.")
+        asked = {"source": choice.source, "workload": choice.workload}
+        lacking = " and ".join(f"the {name} {value}" for name, value in asked.items() if value)
+        what = f"No such run has {lacking}" if lacking else "There is no such run"
+        raise BadInput(f"{what}. `opwatch runs` lists them.")
     return found[-1]
 
 
@@ -125,10 +136,10 @@ def find_run(runs: Runs, reference: str, testbed: str | None = None) -> StoredRu
 
 
 def _counted_back(runs: list[StoredRun], back: int) -> list[StoredRun]:
-    """Within each testbed and source, and within each shard where the last run was one."""
-    series = defaultdict[tuple[Testbed, str], list[StoredRun]](list)
+    """Within each origin, and within each shard where the last run was one."""
+    series = defaultdict[Origin, list[StoredRun]](list)
     for stored in runs:
-        series[stored.run.testbed, stored.run.source].append(stored)
+        series[Origin.of(stored)].append(stored)
     found = set()
     for own in series.values():
         parts = [own]

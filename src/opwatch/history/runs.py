@@ -12,8 +12,9 @@ from opwatch.db.runs import has_simulated_runs, read_latest_runs, read_runs
 from opwatch.db.testbeds import read_testbeds
 from opwatch.history.rulebook import Rulebook
 from opwatch.model.errors import BadInput
+from opwatch.model.incident import Incident
 from opwatch.model.rules import Rules
-from opwatch.model.run import FUTURE_SLACK, OWN_SOURCE, Testbed
+from opwatch.model.run import FUTURE_SLACK, OWN_SOURCE, Testbed, place_name
 from opwatch.model.stored import RunFilter, StoredRun, StoredTestbed
 
 # A wrong date makes one run. This many nights ahead of our clock say that it is our clock.
@@ -24,14 +25,16 @@ _EVERY_RUN = RunFilter()
 
 @dataclass(frozen=True, slots=True, order=True)
 class Origin:
-    """A testbed and a source. Only within one are times comparable."""
+    """A testbed, a source and a workload. Only within one are times comparable."""
 
     testbed: Testbed
     source: str
+    workload: str = ""
 
     @classmethod
-    def of(cls, stored: StoredRun) -> Self:
-        return cls(stored.run.testbed, stored.run.source)
+    def of(cls, found: StoredRun | Incident) -> Self:
+        own = found.run if isinstance(found, StoredRun) else found
+        return cls(own.testbed, own.source, own.workload)
 
     @property
     def gpu(self) -> str:
@@ -39,7 +42,8 @@ class Origin:
         return self.testbed.model or "unknown"
 
     def __str__(self) -> str:
-        return str(self.testbed) if self.source == OWN_SOURCE else f"{self.testbed}, {self.source}"
+        place = place_name(self.testbed, self.workload)
+        return place if self.source == OWN_SOURCE else f"{place}, {self.source}"
 
 
 class Runs:
@@ -55,17 +59,27 @@ class Runs:
         every = read_testbeds(self._database)
         found = [s for s in every if wanted in (None, s.testbed, s.testbed.name)]
         if isinstance(wanted, str) and not found:
-            names = sorted({stored.testbed.name for stored in every})
-            listed = ", ".join(names[:10]) + (", ..." if names[10:] else "") or "none"
-            raise BadInput(f"No testbed is named {wanted}. {self.database_name} has: {listed}.")
+            known = (stored.testbed.name for stored in every)
+            raise BadInput(f"No testbed is named {wanted}. {self._has(known)}")
         return found
+
+    def refuse_unknown_workload(self, name: str | None) -> None:
+        if name and not self.matching(RunFilter(workload=name), last=1):
+            known = {stored.run.workload for stored in self.latest()} - {""}
+            raise BadInput(f"No workload is named {name}. {self._has(known)}")
+
+    def _has(self, known: Iterable[str]) -> str:
+        names = sorted(set(known))
+        listed = ", ".join(names[:10]) + (", ..." if names[10:] else "") or "none"
+        return f"{self.database_name} has: {listed}."
 
     def matching(self, wanted: RunFilter = _EVERY_RUN, last: int | None = None) -> list[StoredRun]:
         """List the runs that the filter lets through, whether or not they count as nights."""
         return read_runs(self._database, wanted, last)
 
     def of(self, origin: Origin) -> list[StoredRun]:
-        return self.matching(RunFilter(origin.testbed.name, origin.testbed.model, origin.source))
+        name, model = origin.testbed.name, origin.testbed.model
+        return self.matching(RunFilter(name, model, origin.source, workload=origin.workload))
 
     def latest(self, wanted: RunFilter = _EVERY_RUN) -> list[StoredRun]:
         """The last matching run of each origin that is not misdated, if it has one."""

@@ -24,7 +24,7 @@ def read_series(history: History, origin: Origin, benchmark: str, metric: Metric
     """Either id of a renamed benchmark gives the history of both."""
     rules = history.rules.of(origin.testbed)
     today = rules.current_id(benchmark)
-    incidents = [i for i in history.incidents.ranked(origin.testbed) if i.source == origin.source]
+    incidents = [i for i in history.incidents.ranked(origin.testbed) if Origin.of(i) == origin]
     findings = tuple(
         NumberedFinding(number, finding)
         for number, own in history.incidents.findings(incidents, today).items()
@@ -48,7 +48,17 @@ def read_series(history: History, origin: Origin, benchmark: str, metric: Metric
         for point in every
         if point.stored.key in dated and rules.tracks(point.stored.run.branch)
     )
-    series = Series(origin.testbed, origin.source, today, metric, points, (), None, findings)
+    series = Series(
+        origin.testbed,
+        origin.source,
+        today,
+        metric,
+        points,
+        (),
+        None,
+        findings,
+        workload=origin.workload,
+    )
     counted = observations.points(0, metric) if metric in timeline.values else None
     if not counted or len(counted.logs) < LASTING:
         return series
@@ -78,7 +88,7 @@ def recent_values(
 def leading_benchmark(history: History, origin: Origin) -> str | None:
     """The one to look at first: that of the worst open incident, or else the longest."""
     for incident in history.incidents.ranked(origin.testbed):
-        if incident.is_open and incident.source == origin.source:
+        if incident.is_open and Origin.of(incident) == origin:
             return incident.summary.worst.benchmark.id
     results = history.measured.results(history.runs.default(history.runs.of(origin)))
     own = [result for result in results if result.benchmark.op not in CONTROL_OPS]

@@ -8,6 +8,7 @@ from enum import StrEnum
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.explanation import Change
 from opwatch.model.metric import Metric
+from opwatch.model.run import place_name
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import change_between
 
@@ -77,7 +78,7 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """Each side's runs are of one testbed and source, oldest first."""
+    """Each side's runs are of one testbed, source and workload, oldest first."""
 
     before: tuple[StoredRun, ...]
     after: tuple[StoredRun, ...]
@@ -88,6 +89,15 @@ class Comparison:
     def testbed(self) -> str:
         old, new = self.before[0].run.testbed, self.after[0].run.testbed
         return str(old) if old == new else f"{old} -> {new}"
+
+    @property
+    def workload(self) -> str:
+        old, new = self.before[0].run.workload, self.after[0].run.workload
+        return old if old == new else f"{old or 'no workload'} -> {new or 'no workload'}"
+
+    @property
+    def place(self) -> str:
+        return place_name(self.testbed, self.workload)
 
 
 def count_verdicts(comparisons: Iterable[Comparison]) -> Counter[Verdict]:

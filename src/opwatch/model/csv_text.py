@@ -1,6 +1,7 @@
 """How text and flags are spelled in our CSV files, shared by what writes and what reads them."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 RESULT_COLUMNS = (
     *("run", "started_at", "testbed", "gpu", "source", "benchmark", "op", "params", "variant"),
@@ -21,6 +22,11 @@ PARTIAL = "partial"  # filtered, sharded or incomplete: what it lacks is not mis
 
 # Leading apostrophes count as part of the hazard, so that text which has its own reads back whole.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@])")
+
+
+def with_workload(columns: Sequence[str], workloads: Iterable[str]) -> list[str]:
+    """A table that was released without the column gains it, last, only if a row has a workload."""
+    return [*columns, "workload"] if any(workloads) else list(columns)
 
 
 def protect(text: str) -> str:

@@ -38,6 +38,10 @@ class DerivedIncident:
     findings: tuple[Finding, ...]
     onsets: tuple[Onset, ...]  # one for each finding
 
+    @property
+    def workload(self) -> str:
+        return self.explanation.first_bad.workload
+
 
 @dataclass(frozen=True, slots=True)
 class StoredFinding:
@@ -58,6 +62,7 @@ class StoredIncident:
     was_confirmed: bool
     cleared: bool
     findings: tuple[StoredFinding, ...]
+    workload: str = ""
 
 
 @dataclass(frozen=True, slots=True)

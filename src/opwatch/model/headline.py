@@ -8,7 +8,7 @@ from opwatch.model.finding import Finding, Kind
 from opwatch.model.health import FlakySeries
 from opwatch.model.incident import Incident, Summary
 from opwatch.model.metric import HOST
-from opwatch.model.run import Testbed
+from opwatch.model.run import Testbed, place_name
 from opwatch.model.units import (
     counted,
     format_change,
@@ -30,7 +30,7 @@ def headline(incident: Incident) -> str:
 def title(incident: Incident) -> str:
     marks = {" [simulated]": incident.summary.simulated, " [preview]": incident.is_preview}
     marked = "".join(mark for mark, holds in marks.items() if holds)
-    return f"Incident {incident.number}, {incident.testbed}{marked}"
+    return f"Incident {incident.number}, {place_name(incident.testbed, incident.workload)}{marked}"
 
 
 def story(incident: Incident) -> str:
@@ -76,8 +76,9 @@ def cause(summary: Summary) -> str:
 
 
 def flaky_story(testbed: Testbed, series: FlakySeries) -> str:
+    name = f"{series.benchmark} of {series.workload}" if series.workload else series.benchmark
     return (
-        f"{series.benchmark} on {testbed.name}: {series.metric.label(testbed.is_cpu)} varies by "
+        f"{name} on {testbed.name}: {series.metric.label(testbed.is_cpu)} varies by "
         f"{series.noise:.0%} from run to run, "
         f"so a change under {series.smallest_change:.0%} may go unseen."
     )

@@ -38,6 +38,7 @@ class FlakySeries:
     noise: float
     smallest_change: float  # that it could show, as a fraction
     threshold: float
+    workload: str = ""
 
 
 @dataclass(frozen=True, slots=True)

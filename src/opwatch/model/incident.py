@@ -88,6 +88,7 @@ class Incident:
     retired: bool = False  # its testbed is
     ceiling: float | None = None  # a drift was accepted as far as this median change
     unseen: int = 0  # benchmarks with a confirmed finding that the latest decision did not cover
+    workload: str = ""
 
     @property
     def is_preview(self) -> bool:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput
+from opwatch.model.profile import Profile
 from opwatch.model.result import Kernel, Result
 from opwatch.model.units import format_instant
 
@@ -34,6 +35,11 @@ class Testbed:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.model})" if self.model else self.name
+
+
+def place_name(testbed: object, workload: str) -> str:
+    """Where something was measured, as sentences name it: `bert on gpu-a`, or `gpu-a`."""
+    return f"{workload} on {testbed}" if workload else str(testbed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +83,7 @@ class Run:
     remeasured: bool = False  # evidence about the suspects of an earlier run, not another night
     simulated: bool = False
     excluded: bool = False
+    workload: str = ""  # the model or job that it is of. Two workloads never share a series.
 
     @property
     def short_id(self) -> str:
@@ -113,6 +120,7 @@ class RunRecord:
     results: Sequence[Result]
     complete: bool = True
     notes: tuple[str, ...] = ()
+    profile: Profile | None = None
 
     def events(self) -> Iterator[Event]:
         yield self.run

@@ -47,3 +47,4 @@ class Series:
     findings: tuple[NumberedFinding, ...]  # in this metric, or of status
     smallest_change: float | None = None  # that it could show today
     flaky: bool = False  # that is far above its threshold
+    workload: str = ""

@@ -75,3 +75,4 @@ class RunFilter:
     remeasured: bool | None = None
     excluded: bool | None = None
     nightly: bool | None = None
+    workload: str | None = None  # "" is the runs that name none

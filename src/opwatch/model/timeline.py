@@ -1,4 +1,4 @@
-"""A testbed's history from one source as flat arrays: what `db` reads and `analysis` takes."""
+"""One origin's history as flat arrays: what `db` reads and `analysis` takes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from opwatch.model.comparison import Comparison
+from opwatch.model.csv_text import with_workload
 from opwatch.model.units import scaled
 
 COMPARE_COLUMNS = (
@@ -32,11 +33,13 @@ def compare_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
             d.basis.value,
             d.verdict.value,
             *(d.before, d.after, d.metric and d.metric.unit),
+            comparison.workload or None,
         )
         for comparison in comparisons
         for d in comparison.differences
     ]
-    return pd.DataFrame(rows, columns=COMPARE_COLUMNS)
+    table = pd.DataFrame(rows, columns=[*COMPARE_COLUMNS, "workload"])
+    return table[with_workload(COMPARE_COLUMNS, (each.workload for each in comparisons))]
 
 
 def _names(comparison: Comparison) -> str:

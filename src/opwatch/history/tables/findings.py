@@ -8,6 +8,7 @@ import pandas as pd
 
 from opwatch.history.incidents import Incidents
 from opwatch.history.runs import Runs
+from opwatch.model.csv_text import with_workload
 from opwatch.model.explanation import COMMIT, Explanation, changes_between, reproducing_command
 from opwatch.model.finding import Finding
 from opwatch.model.headline import cause, flaky_story, story
@@ -41,13 +42,16 @@ def findings_table(
     since: datetime | None = None,
     globs: Sequence[str] = (),
     incident: int | None = None,
+    workload: str | None = None,
 ) -> pd.DataFrame:
     """List findings by their incidents' rank. A cleared incident answers only to its number."""
+    runs.refuse_unknown_workload(workload)
     found = incidents.ranked(testbed, since) if incident is None else [incidents.find(incident)]
     chosen = [
         one
         for one in found
         if source in (None, one.source)
+        and workload in (None, one.workload)
         and testbed in (None, one.testbed.name)
         and (since is None or one.summary.started_at >= since)
     ]
@@ -63,7 +67,7 @@ def findings_table(
         for f in findings[one.number]
         if not globs or f.benchmark.matches(globs)
     ]
-    return pd.DataFrame(rows, columns=FINDING_COLUMNS)
+    return pd.DataFrame(rows, columns=with_workload(FINDING_COLUMNS, (i.workload for i in chosen)))
 
 
 def incidents_table(incidents: Sequence[Incident], strict: bool = False) -> pd.DataFrame:
@@ -81,7 +85,9 @@ def incidents_table(incidents: Sequence[Incident], strict: bool = False) -> pd.D
         }
         for incident, summary in ((incident, incident.summary) for incident in incidents)
     ]
-    return pd.DataFrame(rows, columns=INCIDENT_COLUMNS)
+    return pd.DataFrame(
+        rows, columns=with_workload(INCIDENT_COLUMNS, (i.workload for i in incidents))
+    )
 
 
 def flaky_table(flaky: Mapping[Testbed, Sequence[FlakySeries]]) -> pd.DataFrame:
@@ -90,12 +96,14 @@ def flaky_table(flaky: Mapping[Testbed, Sequence[FlakySeries]]) -> pd.DataFrame:
         (
             *(testbed.name, testbed.model, series.source, series.benchmark, series.metric.name),
             *(100 * part for part in (series.noise, series.smallest_change, series.threshold)),
-            flaky_story(testbed, series),
+            *(flaky_story(testbed, series), series.workload or None),
         )
         for testbed, own in flaky.items()
         for series in own
     ]
-    table = pd.DataFrame(rows, columns=["testbed", "gpu", "source", *FLAKY_COLUMNS, "story"])
+    table = pd.DataFrame(
+        rows, columns=["testbed", "gpu", "source", *FLAKY_COLUMNS, "story", "workload"]
+    )
     return table.sort_values(
         "smallest_change_pct", ascending=False, ignore_index=True, kind="stable"
     )
@@ -109,6 +117,8 @@ def check_table(
     if not flaky:
         return table
     noisy = flaky_table(flaky).assign(kind="flaky", needs_attention=False)
+    if noisy["workload"].isna().all():
+        del noisy["workload"]
     whole = dict.fromkeys(("incident", "affected", "measured"), "Int64")
     return pd.concat([table.astype(whole), noisy], ignore_index=True)
 
@@ -122,6 +132,7 @@ def _identity(incident: Incident) -> dict[str, Any]:
         "testbed": incident.testbed.name,
         "gpu": incident.testbed.model,
         "source": incident.source,
+        "workload": incident.workload or None,
         # The columns are fixed, and this is the one that travels into a review.
         "cause": f"[simulated] {cause(summary)}".strip() if summary.simulated else cause(summary),
         "decision": decision and decision.choice.value,

@@ -7,10 +7,15 @@ import numpy as np
 import pandas as pd
 
 from opwatch.history.measured import Measured
+from opwatch.history.runs import Origin
 from opwatch.model import csv_text
 from opwatch.model.result import Flag
 from opwatch.model.run import METHOD
 from opwatch.model.stored import StoredRun
+
+
+def result_columns(runs: Sequence[StoredRun]) -> list[str]:
+    return csv_text.with_workload(csv_text.RESULT_COLUMNS, (s.run.workload for s in runs))
 
 
 def results_tables(
@@ -29,7 +34,7 @@ def results_tables(
             bandwidth_gbps=frame["bytes_per_s"] / 1e9,
             peak_pct=frame["bytes_per_s"] / frame["peak_bytes_per_s"] * 100,
             tflops=frame["flops_per_s"] / 1e12,
-        )[list(csv_text.RESULT_COLUMNS)]
+        )[result_columns(runs)]
 
 
 def results_table(
@@ -44,7 +49,7 @@ def measurements_tables(
     """Give the table in parts. A result that is not `ok` has no value, and so no row."""
     for frame, table in _with_their_runs(measured.long_frames(runs, globs), runs):
         table = table.join(frame[["benchmark", "metric", "value", "unit", "better"]])
-        yield table.assign(workload=None)[list(csv_text.MEASUREMENT_COLUMNS)]
+        yield table[list(csv_text.MEASUREMENT_COLUMNS)]
 
 
 def measurements_table(
@@ -59,12 +64,12 @@ def run_columns(runs: Sequence[StoredRun]) -> pd.DataFrame:
         (
             *(run.id, run.started_at, run.testbed.name, run.testbed.model, run.source),
             *(run.environment.get(name) for name in ("cudnn", "cuda", "driver")),
-            *(run.commit, run.branch, run.environment.get(METHOD)),
+            *(run.commit, run.branch, run.environment.get(METHOD), run.workload or None),
         )
         for run in (stored.run for stored in runs)
     ]
     names = "run started_at testbed gpu source cudnn cuda driver commit branch method".split()  # noqa: SIM905
-    table = pd.DataFrame(rows, columns=names, dtype=object)
+    table = pd.DataFrame(rows, columns=[*names, "workload"], dtype=object)
     return table.assign(started_at=pd.to_datetime(table["started_at"], utc=True))
 
 
@@ -98,11 +103,11 @@ def _run_flags(runs: Sequence[StoredRun]) -> list[str]:
     # The file does not name suites. Read back, one suite's run must not seem to lack another's.
     suites = defaultdict(set)
     for stored in runs:
-        suites[stored.run.testbed, stored.run.source].add(stored.run.scope.suites)
+        suites[Origin.of(stored)].add(stored.run.scope.suites)
 
     def flags(stored: StoredRun) -> str:
         run = stored.run
-        whole = stored.complete and run.scope.is_whole and len(suites[run.testbed, run.source]) == 1
+        whole = stored.complete and run.scope.is_whole and len(suites[Origin.of(stored)]) == 1
         holds = {
             csv_text.EXCLUDED: run.excluded,
             csv_text.REMEASURED: run.remeasured,

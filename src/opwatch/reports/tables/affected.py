@@ -17,7 +17,7 @@ def affected_table(history: History, incident: Incident) -> pd.DataFrame:
     """A row for each finding, in the incident's own order."""
     findings = history.incidents.findings([incident])[incident.number]
     ids = [finding.benchmark.id for finding in findings if finding.metric]
-    recent = recent_values(history, Origin(incident.testbed, incident.source), ids)
+    recent = recent_values(history, Origin.of(incident), ids)
     rows = [
         (
             *(

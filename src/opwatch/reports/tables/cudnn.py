@@ -108,7 +108,9 @@ def compare_versions(history: History, origin: Origin, before: str, after: str) 
     if any(result.library for _, result in results):
         ids = {name for name, result in results if _is_cudnn(result)}
     sides = f"cudnn={before}", f"cudnn={after}"
-    found = compare(history.measured, *sides, origin.testbed.name, ids=ids)
+    found = compare(
+        history.measured, *sides, origin.testbed.name, ids=ids, workload=origin.workload
+    )
     return [comparison for comparison in found if Origin.of(comparison.after[0]) == origin]
 
 

@@ -16,7 +16,10 @@ def runs_table(runs: Sequence[StoredRun]) -> pd.DataFrame:
     for position, status in enumerate(Status, start=table.columns.tolist().index("cudnn")):
         counts = [getattr(stored.counts, status) for stored in runs]
         table.insert(position, str(status), pd.Series(counts, dtype=int))
-    return table.assign(flags=pd.Series([" ".join(run_flags(s)) for s in runs], dtype=object))
+    flags = pd.Series([" ".join(run_flags(s)) for s in runs], dtype=object)
+    columns = [*table.columns.drop("workload"), "flags"]
+    named = (stored.run.workload for stored in runs)
+    return table.assign(flags=flags)[csv_text.with_workload(columns, named)]
 
 
 def run_flags(stored: StoredRun) -> list[str]:
@@ -38,7 +41,8 @@ def run_flags(stored: StoredRun) -> list[str]:
 
 def describe_run(stored: StoredRun) -> str:
     run = stored.run
-    parts = [f"Run {run.id} on {run.testbed}", format_instant(run.started_at), run.source]
+    of = f" of {run.workload}" if run.workload else ""
+    parts = [f"Run {run.id}{of} on {run.testbed}", format_instant(run.started_at), run.source]
     if "cudnn" in run.environment:
         parts.append(f"cuDNN {run.environment['cudnn']}")
     return ", ".join(parts + run_flags(stored))

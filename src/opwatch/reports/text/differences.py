@@ -37,7 +37,7 @@ def compare_markdown(comparisons: Sequence[Comparison], everything: bool = False
 def _title(comparison: Comparison) -> str:
     simulated = any(s.run.simulated for s in (*comparison.before, *comparison.after))
     sides = f"{_side(comparison.before)} -> {_side(comparison.after)}"
-    return f"{comparison.testbed}{' [simulated]' if simulated else ''}: {sides}"
+    return f"{comparison.place}{' [simulated]' if simulated else ''}: {sides}"
 
 
 def _side(runs: Sequence[StoredRun]) -> str:

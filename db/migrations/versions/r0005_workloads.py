@@ -1,0 +1,19 @@
+"""Workloads, and what a profile says beyond its ops' means. What is stored has no workload."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    for table in ("runs", "incidents"):
+        op.add_column(table, sa.Column("workload", sa.Text, nullable=False, server_default=""))
+    op.create_table(
+        "profiles",
+        sa.Column(
+            "run_id", sa.Integer, sa.ForeignKey("runs.id"), primary_key=True, autoincrement=False
+        ),
+        sa.Column("record", sa.LargeBinary, nullable=False),
+    )

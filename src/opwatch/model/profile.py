@@ -1,0 +1,70 @@
+"""One step of a profile. Stored as JSON: add fields with a default, and rename none.
+
+Every figure is for one step of one rank, as a mean over those that the profile has. A profile that
+marks no steps counts as one step.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE = "torch-profiler", "nsys", "xprof"
+PROFILE_SOURCES = frozenset({TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE})
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What a kernel, or an op's calls with one set of input shapes, take in all."""
+
+    name: str
+    calls: float = 0.0
+    device_s: float = 0.0
+    host_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class OpCost:
+    """An op's self time: that of the ops inside it is theirs."""
+
+    name: str
+    calls: float = 0.0
+    device_s: float = 0.0
+    host_calls: float = 0.0
+    host_s: float = 0.0
+    kernels: tuple[Cost, ...] = ()
+    shapes: tuple[Cost, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Breakdown:
+    """Where one GPU's step went. The first five times add up to the step."""
+
+    compute_s: float
+    communication_s: float  # while no compute runs
+    copies_s: float  # while neither of those runs
+    idle_s: float  # between the GPU's first work and its last
+    edges_s: float = 0.0  # idle before its first work and after its last
+    waiting_s: float = 0.0  # of `idle_s`: the host had not yet launched the next work
+    hidden_s: float = 0.0  # of `compute_s`: communication ran as well
+    rank: int | None = None
+    device: str = ""
+
+    @property
+    def busy_s(self) -> float:
+        return self.compute_s + self.communication_s + self.copies_s
+
+    @property
+    def step_s(self) -> float:
+        return self.busy_s + self.idle_s + self.edges_s
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    ops: tuple[OpCost, ...]
+    steps: float | None = None  # None if it marks none, and the user gave no number
+    step_s: float | None = None  # of the slowest rank
+    breakdowns: tuple[Breakdown, ...] = ()  # only a trace has the timeline for these
+    ranks: tuple[int, ...] = ()
+    # These three tell which traces are ranks of one profile.
+    world_size: int | None = None
+    first_step: int | None = None
+    traced_at: datetime | None = None
