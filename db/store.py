@@ -25,6 +25,7 @@ from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput
 from opwatch.model.metric import Metric
 from opwatch.model.plain import to_plain
+from opwatch.model.profile_sums import with_step_totals
 from opwatch.model.result import Kernel, Result
 from opwatch.model.rules import NO_RULES, Rules
 from opwatch.model.run import Event, KernelsTraced, Run, RunFinished, RunRecord
@@ -43,18 +44,19 @@ def store_runs(
     database: Database, records: Sequence[RunRecord], rules: Rules = NO_RULES
 ) -> list[Addition]:
     """Store all of them or none. A stored run gains what it lacks, and is never contradicted."""
+    whole = [with_step_totals(record) for record in records]
     with database.writing() as connection:
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
         bring_rules(connection, testbed_keys.values(), rules)
         found: dict[str, set[Benchmark]] = defaultdict(set)
-        for record in records:
+        for record in whole:
             found[record.run.source].update(result.benchmark for result in record.results)
-        add_metrics(connection, set().union(*(x.values for r in records for x in r.results)))
+        add_metrics(connection, set().union(*(x.values for r in whole for x in r.results)))
         keys = _add_benchmarks(connection, found)
         _add_kernel_names(connection, (k for r in records for x in r.results for k in x.kernels))
         return [
-            _store_run(connection, r, testbed_keys[r.run.testbed], _keyed(r, keys[r.run.source]))
-            for r in records
+            _store_run(connection, r, testbed_keys[r.run.testbed], _keyed(w, keys[r.run.source]))
+            for r, w in zip(records, whole, strict=True)
         ]
 
 
@@ -105,7 +107,7 @@ def _store_run(
         _add_results(connection, key, keyed, first_position=0)
         if record.profile:
             add_profile(connection, key, record.profile)
-        return Addition(run, new_run=True, new_results=len(keyed))
+        return Addition(run, new_run=True, new_results=len(record.results))
     origin = testbed_key, text(run.source), text(run.workload)
     if (known.testbed_id, known.source, known.workload) != origin:
         raise BadInput(

@@ -7,11 +7,13 @@ from typing import Generic, TypeVar
 from opwatch.collector.importers.formats import (
     google_benchmark,
     nsys,
+    nsys_reports,
     nvbench,
     own_export,
     own_run_file,
     pytest_benchmark,
     table,
+    torch_ranks,
     torch_trace,
     xprof,
 )
@@ -44,7 +46,7 @@ TEXT_FORMATS: tuple[Format[bytes, Reading], ...] = (
 
 # Told by the keys at the top.
 JSON_FORMATS: tuple[Format[Document, Document], ...] = (
-    Format(torch_trace.recognises, torch_trace.read),
+    Format(torch_trace.recognises, torch_trace.read, torch_ranks.join),
     Format(nvbench.recognises, nvbench.read),
     Format(pytest_benchmark.recognises, pytest_benchmark.read),
     Format(google_benchmark.recognises, google_benchmark.read),
@@ -55,7 +57,7 @@ CSV_FORMATS: tuple[Format[Header, Sheet], ...] = (
     Format(own_export.is_measurements, own_export.read_measurements),
     Format(own_export.is_results, own_export.read_results),
     Format(xprof.is_header, xprof.read),
-    Format(nsys.is_header, nsys.read),
+    Format(nsys.is_header, nsys.read, nsys_reports.join),
 )
 
 # Any other table is read by the roles of its columns, and so is one that `--column` maps.

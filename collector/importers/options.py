@@ -20,3 +20,5 @@ class ImportOptions:
     unit: str | None = None
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
+    workload: str | None = None
+    steps: int | None = None  # how many a profile covers, if it marks none

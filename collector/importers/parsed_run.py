@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from opwatch.model.profile import Profile
 from opwatch.model.result import Result
 from opwatch.model.run import RunRecord, Scope
 
@@ -25,6 +26,10 @@ class ParsedRun:
     scope: Scope = Scope()
     # A table's params and variants. Dated tables with the same ones add to the same runs.
     shape: tuple[str, ...] | None = None
+    workload: str | None = None
+    profile: Profile | None = None
+    # The results as an earlier release counted them, where that differs. Its run ids must hold.
+    identifying: Sequence[Result] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,12 @@ class ParsedFile:
     records: Sequence[RunRecord]  # the runs of our own files, which already have ids
     modified_at: datetime
     notes: frozenset[str]
+
+    @classmethod
+    def joined(cls, files: Sequence["ParsedFile"], run: ParsedRun, note: str) -> "ParsedFile":
+        paths = tuple(path for file in files for path in file.paths)
+        notes = frozenset({note}).union(*(file.notes for file in files))
+        return cls(paths, [run], [], min(file.modified_at for file in files), notes)
 
     @property
     def name(self) -> str:

@@ -10,6 +10,8 @@ from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.flaw import Flaw
 from opwatch.model.metric import CALL_TIMES
+from opwatch.model.profile import Profile
+from opwatch.model.profile_sums import over_steps
 from opwatch.model.result import Result
 from opwatch.model.run import Run, RunRecord, Testbed
 from opwatch.model.spelling import gpu_model, spelled_environment
@@ -23,6 +25,7 @@ def identify(
     _refuse_to_fold(
         "--gpu", options.gpu, (gpu_model(parsed_run.gpu or "") for parsed_run in parsed_runs)
     )
+    _refuse_to_fold("--workload", options.workload, (run.workload or "" for run in parsed_runs))
     records = []
     for parsed_run in parsed_runs:
         name = options.testbed or parsed_run.testbed
@@ -37,11 +40,13 @@ def identify(
         )
         results = [result.checked() for result in parsed_run.results]
         environment = spelled_environment({**parsed_run.environment, **options.environment})
+        identifying = [result.checked() for result in parsed_run.identifying or ()] or results
         fingerprint = _fingerprint(
-            replace(parsed_run, results=results, environment=environment), options
+            replace(parsed_run, results=identifying, environment=environment), options
         )
+        workload = options.workload or parsed_run.workload or ""
         run = Run(
-            _hash(parsed_run.source, *_place(testbed, started_at), fingerprint),
+            _hash(parsed_run.source, *_place(testbed, started_at, workload), fingerprint),
             testbed,
             started_at or modified_at,
             parsed_run.source,
@@ -50,27 +55,42 @@ def identify(
             parsed_run.branch,
             parsed_run.labels,
             parsed_run.scope,
+            workload=workload,
         )
-        records.append(RunRecord(run, results))
+        records.append(RunRecord(run, results, profile=_one_step(parsed_run, options, notes)))
     return records
 
 
+def _one_step(parsed_run: ParsedRun, options: ImportOptions, notes: set[str]) -> Profile | None:
+    profile = parsed_run.profile
+    if profile and options.steps and not profile.steps:
+        return over_steps(profile, options.steps)
+    if options.steps and not (profile and profile.steps == options.steps):
+        notes.add(
+            f"It {'marks its own steps' if profile else 'is no profile'}, so --steps was not used."
+        )
+    return profile
+
+
 def override(records: Sequence[RunRecord], options: ImportOptions) -> list[RunRecord]:
-    """Our own runs keep their ids, unless an option moves them to another testbed or time."""
+    """Our own runs keep their ids, unless an option changes their testbed, time or workload."""
     runs = [record.run for record in records]
     _refuse_to_fold("--gpu", options.gpu, (run.testbed.model for run in runs))
     _refuse_to_fold("--time", options.time, (run.started_at.isoformat() for run in runs))
+    _refuse_to_fold("--workload", options.workload, (run.workload for run in runs))
     changed = []
     for record, run in zip(records, runs, strict=True):
         model = gpu_model(options.gpu) if options.gpu else run.testbed.model
         testbed = Testbed(options.testbed or run.testbed.name, model)
         started_at = options.time or run.started_at
-        moved = (testbed, started_at) != (run.testbed, run.started_at)
+        workload = options.workload or run.workload
+        moved = (testbed, started_at, workload) != (run.testbed, run.started_at, run.workload)
         run = replace(
             run,
-            id=_hash(run.id, *_place(testbed, started_at)) if moved else run.id,
+            id=_hash(run.id, *_place(testbed, started_at, workload)) if moved else run.id,
             testbed=testbed,
             started_at=started_at,
+            workload=workload,
             environment={**run.environment, **spelled_environment(options.environment)},
         )
         changed.append(replace(record, run=run))
@@ -95,8 +115,10 @@ def _measurement(result: Result) -> str:
     return " ".join((result.benchmark.id, result.status, str(result.calls), *times, *others))
 
 
-def _place(testbed: Testbed, started_at: datetime | None) -> tuple[str, str, str | None]:
-    return testbed.name, testbed.model, started_at.isoformat() if started_at else None
+def _place(testbed: Testbed, started_at: datetime | None, workload: str) -> list[str | None]:
+    """With no workload, an id is the one that it was before there were any."""
+    place = [testbed.name, testbed.model, started_at.isoformat() if started_at else None]
+    return [*place, workload] if workload else place
 
 
 def _hash(*parts: object) -> str:

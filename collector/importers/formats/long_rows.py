@@ -10,12 +10,11 @@ from opwatch.model.result import refuse_negative
 
 
 class LongRows:
-    """Reads the columns `metric` and `value`, with `unit`, `better` and `workload` if given."""
+    """Reads the columns `metric` and `value`, with `unit` and `better` if given."""
 
     def __init__(self, sheet: Sheet, columns: Mapping[str, int]) -> None:
         self._sheet = sheet
         self._value = columns["value"]
-        self._workload = columns.get("workload")
         self._describing = [columns.get(role) for role in ("metric", "unit", "better")]
         self.numbers = sheet.numbers([self._value])
         self._spellings: dict[tuple[str | None, ...], tuple[Metric, float]] = {}
@@ -30,8 +29,6 @@ class LongRows:
 
     def values(self, row: list[str]) -> dict[Metric, float]:
         """The row's one value, or nothing if its cell is empty."""
-        if self._workload is not None and row[self._workload]:
-            _refuse_workload(row[self._workload])
         metric, factor = self.metric(row)
         if (number := self.numbers.real(row[self._value])) is None:
             return {}
@@ -61,13 +58,4 @@ class LongRows:
         raise Flaw(
             f"the metric {metric} {change} on line {line}. "
             "If it is another metric, give it another name"
-        )
-
-
-def _refuse_workload(cell: str) -> None:
-    """To drop it would join the series of different workloads."""
-    if tidy_or_empty(cell):
-        raise Flaw(
-            f"the workload is {quoted(cell)}, but workloads cannot be stored yet. "
-            "Make it part of the benchmark with --column param=workload"
         )

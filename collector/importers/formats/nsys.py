@@ -8,15 +8,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NoReturn
 
-from opwatch.collector.importers.formats.op_totals import PROFILE_SCOPE, OpTotal, op_results
+from opwatch.collector.importers.formats.op_totals import OpTotal, op_results, summary_run
 from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.cells import Numbers, tidy
 from opwatch.collector.importers.parsing.flaw import Flaw, quoted
 from opwatch.collector.importers.parsing.header import Header
 from opwatch.collector.importers.parsing.sheet import Sheet
+from opwatch.model.profile import NSYS_SOURCE
 from opwatch.model.result import Kernel
-
-SOURCE = "nsys"
 
 _COUNTS = ("instances", "num_calls", "calls", "count", "operations")
 _NAMES = ("name", "kernel_name", "operation")
@@ -74,7 +73,7 @@ def read(sheet: Sheet) -> list[ParsedRun]:
                 )
     if not totals:
         raise Flaw("it has no row of a kernel or API summary (cuda_gpu_kern_sum, cuda_api_sum)")
-    return [ParsedRun(SOURCE, op_results(totals), scope=PROFILE_SCOPE)]
+    return [summary_run(NSYS_SOURCE, op_results(totals))]
 
 
 def _reports(sheet: Sheet) -> list[_Report]:

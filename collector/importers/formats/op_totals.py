@@ -1,11 +1,15 @@
 """Adding up a profile: for each op, its calls and its self time on each side."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.flaw import Flaw
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import DEVICE, HOST
+from opwatch.model.profile_sums import profile_of
 from opwatch.model.result import Kernel, Result, known_values
 from opwatch.model.run import Scope
 
@@ -55,3 +59,25 @@ def op_results(totals: dict[str, OpTotal]) -> list[Result]:
     """Return a result for each op, the one with the most device time first."""
     ranked = sorted(totals.items(), key=lambda item: (-item[1].device_s, -item[1].host_s, item[0]))
     return [total.result(name) for name, total in ranked]
+
+
+def summary_run(source: str, results: Sequence[Result]) -> ParsedRun:
+    """The run of a tool that gives only totals, and so marks no steps."""
+    profile = profile_of([result.checked() for result in results])
+    return ParsedRun(source, results, scope=PROFILE_SCOPE, profile=profile)
+
+
+def pooled(results: Iterable[Result]) -> list[Result]:
+    """One result for each op, as if all these calls had been in one profile."""
+    totals = defaultdict[str, OpTotal](OpTotal)
+    kernels = defaultdict[tuple[str, Kernel], list[Kernel]](list)
+    for result in results:
+        name = result.benchmark.id
+        totals[name].add(True, result.calls, (result.device_s or 0) * result.calls)
+        totals[name].add(False, result.host_calls, (result.host_s or 0) * result.host_calls)
+        for kernel in result.kernels:
+            kernels[name, replace(kernel, launches=0, total_s=0)].append(kernel)
+    for (name, kernel), alike in kernels.items():
+        launches, total_s = sum(k.launches for k in alike), sum(k.total_s for k in alike)
+        totals[name].kernels.append(replace(kernel, launches=launches, total_s=total_s))
+    return op_results(totals)

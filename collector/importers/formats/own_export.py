@@ -28,7 +28,10 @@ _TIMES = ("device_us", "host_us", "wall_us", "first_call_us")
 _RATES = ("noise_pct", "bandwidth_gbps", "peak_pct", "tflops")
 # A spreadsheet takes the timing method for a number, and may save 2 as 2.0.
 _ENVIRONMENT = VERSIONS | {METHOD: partial(re.compile(r"[.,]0+$").sub, "")}
-_OF_THE_RUN = ("run", "started_at", "testbed", "gpu", "source", *_ENVIRONMENT, "commit", "branch")
+_OF_THE_RUN = (
+    *("run", "started_at", "testbed", "gpu", "source", "workload"),
+    *(*_ENVIRONMENT, "commit", "branch"),
+)
 _RUN_FLAGS = frozenset(
     {csv_text.EXCLUDED, csv_text.REMEASURED, csv_text.SIMULATED, csv_text.PARTIAL}
 )
@@ -51,7 +54,7 @@ def is_measurements(header: Header) -> bool:
 
 
 def read_results(sheet: Sheet) -> list[RunRecord]:
-    columns = _columns(sheet.header, csv_text.RESULT_COLUMNS)
+    columns = _columns(sheet.header, (*csv_text.RESULT_COLUMNS, "workload"))
     if all(columns[name] == _ABSENT for name in _TIMES):
         raise Flaw("this export has no device_us, host_us or wall_us", f"line {sheet.header.line}")
     numbers = sheet.numbers([at for name in (*_TIMES, *_RATES) if (at := columns[name]) != _ABSENT])
@@ -151,6 +154,7 @@ def _run(read_date: Callable[[str], datetime], flags: frozenset[str], cells: Seq
         remeasured=csv_text.REMEASURED in flags,
         simulated=csv_text.SIMULATED in flags,
         excluded=csv_text.EXCLUDED in flags,
+        workload=text["workload"].strip(),
     )
 
 

@@ -48,6 +48,7 @@ class _TableRun:
     started_at: datetime | None
     testbed: str | None
     gpu: str | None
+    workload: str
     details: dict[str, str] = field(default_factory=dict)
     results: dict[Benchmark, Result] = field(default_factory=dict)
     repeats: dict[Benchmark, list[Result]] = field(default_factory=lambda: defaultdict(list))
@@ -142,6 +143,7 @@ class _Table:
             # Tables of another shape hold other benchmarks, which this one must not seem to lack.
             scope=Scope(_shape(*params, *variants)),
             shape=_shape(*used, *variants),
+            workload=run.workload,
         )
 
     def _run(self, row: list[str]) -> _TableRun:
@@ -151,10 +153,15 @@ class _Table:
         cells = defaultdict(str, {role: tidy(row[at]) for role, at in self._columns.items()})
         if "testbed" in self._columns and not cells["testbed"]:
             raise Flaw("the testbed is empty. Fill it in, or give --testbed for all rows")
-        cells |= {role: tidy_or_empty(cells[role]) for role in ("gpu", *DETAIL_ROLES)}
+        cells |= {role: tidy_or_empty(cells[role]) for role in ("gpu", "workload", *DETAIL_ROLES)}
         cells |= {role: spell(cells[role]) for role, spell in VERSIONS.items()}
         started_at = self._read_date(cells["started_at"]) if self._read_date else None
-        key = started_at, cells["testbed"] or None, gpu_model(cells["gpu"]) or None
+        key = (
+            started_at,
+            cells["testbed"] or None,
+            gpu_model(cells["gpu"]) or None,
+            cells["workload"],
+        )
         run = self._run_of[spelled] = self._runs.setdefault(key, _TableRun(*key))
         for role in DETAIL_ROLES:
             if cells[role] and run.details.setdefault(role, cells[role]) != cells[role]:

@@ -15,7 +15,7 @@ RUN_ROLES = ("started_at", "testbed", "gpu")  # rows that agree on these make a 
 DETAIL_ROLES = ("commit", "branch", *VERSIONS)
 LONG_ROLES = ("metric", "value", "unit", "better")  # a long table has these in place of times
 _COMMON_ROLES = ("benchmark", *RUN_ROLES, *DETAIL_ROLES)
-_SINGLE_ROLES = (*_COMMON_ROLES, *LONG_ROLES)
+_SINGLE_ROLES = (*_COMMON_ROLES, "workload", *LONG_ROLES)
 _METRICS = {metric.name: metric for metric in CALL_TIMES}
 
 
@@ -31,7 +31,7 @@ class Roles:
     single: dict[str, int]
     params: dict[str, int]  # by the axis's name
     variants: dict[str, list[TimeColumn]]  # one, with no name, unless a time role repeats
-    long: dict[str, int]  # the columns of `LONG_ROLES` and `workload`; none in a wide table
+    long: dict[str, int]  # the columns of `LONG_ROLES`; none in a wide table
 
     @property
     def time_columns(self) -> list[int]:
@@ -84,11 +84,14 @@ def find_roles(header: Header, options: ImportOptions) -> Roles:
     """Raises a flaw that says what to map, if the header lacks something."""
     mapped = [(role, _column(header, name)) for role, name in options.columns]
     single = _columns_of(_COMMON_ROLES, header, mapped)
+    # A wide table's column of that name was never read, and its history must go on.
+    if is_long(header, options) or "workload" in dict(mapped):
+        single |= _columns_of(["workload"], header, mapped)
     if "benchmark" not in single:
         raise _lacking(header, "no column is named benchmark. Give --column benchmark=HEADER")
     params = {header.keys[column]: column for role, column in mapped if role == "param"}
     if is_long(header, options):
-        long = _columns_of((*LONG_ROLES, "workload"), header, mapped)
+        long = _columns_of(LONG_ROLES, header, mapped)
         for role in ("metric", "value", *([] if options.unit else ["unit"])):
             if role not in long:
                 raise _lacking(header, f"no column is named {role}. Give --column {role}=HEADER")

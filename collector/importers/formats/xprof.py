@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 
-from opwatch.collector.importers.formats.op_totals import PROFILE_SCOPE, OpTotal, op_results
+from opwatch.collector.importers.formats.op_totals import OpTotal, op_results, summary_run
 from opwatch.collector.importers.parsed_run import ParsedRun
 from opwatch.collector.importers.parsing.cells import tidy
 from opwatch.collector.importers.parsing.flaw import Flaw, quoted
 from opwatch.collector.importers.parsing.header import Header
 from opwatch.collector.importers.parsing.sheet import Sheet
-
-SOURCE = "xprof"
+from opwatch.model.profile import XPROF_SOURCE
 
 
 def is_header(header: Header) -> bool:
@@ -39,4 +38,4 @@ def read(sheet: Sheet) -> list[ParsedRun]:
             if op != "IDLE":
                 total_s = numbers.seconds(row[total], unit or "us")
                 totals[op].add(where == "device", numbers.count(row[count]), total_s)
-    return [ParsedRun(SOURCE, op_results(totals), scope=PROFILE_SCOPE)]
+    return [summary_run(XPROF_SOURCE, op_results(totals))]

@@ -14,6 +14,7 @@ from opwatch.cli.options import (
     DbOption,
     Format,
     FormatOption,
+    StepsOption,
     parse_assignments,
     spread_options,
 )
@@ -53,6 +54,11 @@ class ImportArguments:
         str | None,
         typer.Option(metavar="NAME", help="Default: the file's host, else this machine's testbed."),
     ] = None
+    workload: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The model or job. Each has a history of its own."),
+    ] = None
+    steps: StepsOption = None
     gpu: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The GPU model. Default: the file's.")
     ] = None
@@ -71,9 +77,9 @@ class ImportArguments:
         list[str] | None,
         typer.Option(
             metavar="ROLE=HEADER",
-            help="What a table's column holds: benchmark, started_at, testbed, gpu, commit, "
-            "branch, cudnn, cuda, driver; metric, value, unit, better; or, each of which may "
-            "repeat, param, device, host, wall.",
+            help="What a table's column holds: benchmark, started_at, testbed, gpu, workload, "
+            "commit, branch, cudnn, cuda, driver; metric, value, unit, better; or, each of "
+            "which may repeat, param, device, host, wall.",
         ),
     ] = None
     unit: Annotated[
@@ -95,7 +101,11 @@ class ImportArguments:
         from opwatch.collector.importers.parsing import dates
         from opwatch.collector.importers.parsing.flaw import Flaw
 
-        for option, value in (("--gpu", self.gpu), ("--time", self.time)):
+        for option, value in (
+            ("--gpu", self.gpu),
+            ("--time", self.time),
+            ("--workload", self.workload),
+        ):
             if value is not None and not value.strip():
                 raise BadInput(f"{option} is empty.")
         order: options.DateOrder | None = None
@@ -119,6 +129,8 @@ class ImportArguments:
             self.unit,
             order,
             None if self.decimal is None else "." if self.decimal is Decimal.POINT else ",",
+            workload=self.workload and self.workload.strip(),
+            steps=self.steps,
         )
 
 
@@ -141,7 +153,7 @@ def import_files(
 
     \b
     opwatch import results/
-    opwatch import trace.json.gz --testbed bert-h100 --env cudnn=9.18.1
+    opwatch import trace.json.gz --workload bert --env cudnn=9.18.1
     opwatch import times.csv --column benchmark=model --column param=batch --column device=fwd_ms
     """
     from opwatch.collector.importers import PassedOver, Refused, read_all

@@ -48,6 +48,16 @@ SourceFilter = Annotated[
 WorkloadFilter = Annotated[
     str | None, typer.Option("--workload", metavar="NAME", help="Only this workload.")
 ]
+StepsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--steps",
+        metavar="N",
+        min=1,
+        max=10**9,
+        help="How many steps a profile covers, if it marks none.",
+    ),
+]
 SinceOption = Annotated[
     str | None,
     typer.Option("--since", metavar="WHEN", help="From this date, time or age, such as 7d."),

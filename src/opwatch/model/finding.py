@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from opwatch.model.benchmark import Benchmark
-from opwatch.model.metric import CALL_TIMES, Metric
+from opwatch.model.metric import CALL_TIMES, PER_STEP, Metric
 from opwatch.model.result import Status
 from opwatch.model.rules import DEFAULT_THRESHOLD
 from opwatch.model.units import change_between
@@ -81,10 +81,11 @@ class Finding:
     @property
     def lost_s(self) -> float:
         """The time lost in one run, less what has since been won back. A gain is negative."""
-        if self.metric not in CALL_TIMES or self.before is None or self.after is None:
+        is_sum = self.metric in PER_STEP.values()
+        if not (is_sum or self.metric in CALL_TIMES) or self.before is None or self.after is None:
             return 0.0
         bounded = sorted((self.before, self.after, self.latest or self.after))[1]
-        return (bounded - self.before) * self.calls
+        return (bounded - self.before) * (1 if is_sum else self.calls)
 
     @property
     def is_partly_won_back(self) -> bool:

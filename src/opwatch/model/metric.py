@@ -70,6 +70,8 @@ class Behaviour:
     follows_time: bool = False
     # It is the same in every run, so one run on each side is enough to compare.
     exact: bool = False
+    # In a profile it is this metric summed over a step's calls, and is judged in its place.
+    sum_of: Metric | None = None
 
 
 _BEHAVIOURS: dict[Metric, Behaviour] = {}
@@ -89,14 +91,19 @@ FIRST_CALL = _built_in("first_call", SECONDS, Behaviour("first call time", 1.0, 
 PEAK_MEMORY = _built_in("peak_memory", BYTES, Behaviour("peak memory", exact=True))
 # A card draws several percent more when it is hot than when it is cool.
 ENERGY = _built_in("energy", JOULES, Behaviour("energy", 0.15, follows_time=True))
+DEVICE_PER_STEP = _built_in(
+    "device_per_step", SECONDS, Behaviour("device time per step", sum_of=DEVICE)
+)
+HOST_PER_STEP = _built_in("host_per_step", SECONDS, Behaviour("host time per step", sum_of=HOST))
 
 CALL_TIMES = (DEVICE, HOST, WALL)
+PER_STEP = {DEVICE: DEVICE_PER_STEP, HOST: HOST_PER_STEP}
 BUILT_IN = {metric.name: metric for metric in _BEHAVIOURS}
 
 
 def family_of(name: str) -> str:
-    """The three times of a call are one family, since a slowdown may show in any of them."""
-    return "call time" if BUILT_IN.get(name) in CALL_TIMES else name
+    """A call's times and their sums are one family, since a slowdown may show in any of them."""
+    return "call time" if BUILT_IN.get(name) in (*CALL_TIMES, *PER_STEP.values()) else name
 
 
 def in_order(metrics: Iterable[Metric]) -> list[Metric]:

@@ -6,9 +6,14 @@ marks no steps counts as one step.
 
 from dataclasses import dataclass
 from datetime import datetime
+from statistics import median
 
+from opwatch.model.benchmark import Benchmark
+
+STEP = Benchmark("(step)")  # the whole step, among a profile's results. No op can have this name.
 TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE = "torch-profiler", "nsys", "xprof"
 PROFILE_SOURCES = frozenset({TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE})
+_STANDS_OUT = 0.02  # of a step
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,3 +73,37 @@ class Profile:
     world_size: int | None = None
     first_step: int | None = None
     traced_at: datetime | None = None
+
+    @property
+    def device_s(self) -> float:
+        return sum(op.device_s for op in self.ops)
+
+    @property
+    def host_s(self) -> float:
+        return sum(op.host_s for op in self.ops)
+
+    @property
+    def straggler(self) -> "Straggler | None":
+        """The rank that the others wait for, if one stands out.
+
+        They wait inside their collectives, so it is the rank that spends the longest outside its
+        own. Where none does, it is the rank whose GPU is busy the longest.
+        """
+        ranks = [each for each in self.breakdowns if each.rank is not None]
+        if len({each.rank for each in ranks}) < 2:
+            return None
+        outside = [each.step_s - each.communication_s for each in ranks]
+        for times in (outside, [each.busy_s for each in ranks]):
+            *others, (longest, index) = sorted(zip(times, range(len(ranks)), strict=True))
+            usual = median(time for time, _ in others)
+            if longest - usual > _STANDS_OUT * ranks[index].step_s:
+                return Straggler(ranks[index], longest, usual, outside_collectives=times is outside)
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Straggler:
+    breakdown: Breakdown
+    time_s: float
+    usual_s: float  # the median of the other ranks
+    outside_collectives: bool  # what these two times are; otherwise they are the GPU's busy time

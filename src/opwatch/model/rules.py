@@ -37,7 +37,8 @@ class Rules:
         """A threshold for every metric can widen an advisory metric's own, but never narrow it."""
         advisory = metric.behaviour.advisory_threshold
         if advisory is None:
-            return self._given(benchmark, metric.name, EVERY_METRIC) or DEFAULT_THRESHOLD
+            names = metric.name, (metric.behaviour.sum_of or metric).name, EVERY_METRIC
+            return self._given(benchmark, *names) or DEFAULT_THRESHOLD
         general = self._given(benchmark, EVERY_METRIC) or 0
         return self._given(benchmark, metric.name) or max(advisory, general)
 

@@ -82,10 +82,11 @@ def test_a_table_with_no_units_is_refused(saved):
     assert "no column is named unit" in refusal(saved("benchmark,metric,value\na,wall,1\n"))
 
 
-def test_a_workload_is_refused_and_an_empty_one_is_not(saved):
-    table = "workload,benchmark,metric,value,unit\n,a,size,1,B\nN/A,b,size,1,B\n"
-    assert len(only(saved(table)).results) == 2
-    assert "line 4: the workload is 'bert'" in refusal(saved(f"{table}bert,c,size,1,B\n"))
+def test_each_workload_is_a_run_and_an_empty_one_is_none(saved):
+    table = "workload,benchmark,metric,value,unit\n,a,size,1,B\nN/A,b,size,1,B\nbert,a,size,2,B\n"
+    records = read(saved(table)).records
+    assert {each.run.workload: len(each.results) for each in records} == {"": 2, "bert": 1}
+    assert "--workload would make one of runs that differ" in refusal(saved(table), workload="x")
 
 
 @pytest.mark.parametrize(

@@ -143,9 +143,12 @@ def test_joined_measurements_may_repeat_a_value_but_not_change_it(exported, save
     assert "line 4: run gpu-a-0 has a second device time for a" in refusal(saved(changed))
 
 
-def test_measurements_of_a_workload_are_refused(exported, saved):
-    table = exported([record([result("a")])], export=export_measurements)
-    assert "line 2: the workload is 'bert'" in refusal(saved(table.replace(b",,a,", b",bert,a,")))
+@pytest.mark.parametrize("kind", [export, export_measurements])
+def test_a_workload_reads_back(exported, saved, kind):
+    table = exported([record([result("a")], workload="=bert")], export=kind)
+    assert only(saved(table)).run.workload == "=bert"
+    moved = only(saved(table), workload="gpt").run
+    assert (moved.workload, moved.id == "gpu-a-0") == ("gpt", False)
 
 
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from opwatch.history.runs import Origin
 from opwatch.model.result import Status
 from opwatch.model.run import RunRecord, Testbed
 from opwatch.model.stored import Addition
@@ -65,10 +66,10 @@ class ImportSummary:
         self.testbeds.update(record.run.testbed for record in records)
         for note in (*notes, *_detail_notes(additions or ())):
             self._noted[note].append(file)
-        groups: dict[tuple[str, Testbed], list[int]] = defaultdict(list)
+        groups: dict[Origin, list[int]] = defaultdict(list)
         for index, record in enumerate(records):
-            groups[record.run.source, record.run.testbed].append(index)
-        for (source, testbed), chosen in groups.items():
+            groups[Origin(record.run.testbed, record.run.source, record.run.workload)].append(index)
+        for origin, chosen in groups.items():
             runs = [records[index].run for index in chosen]
             statuses = Counter(r.status for index in chosen for r in records[index].results)
             counts = {"runs": len(runs), "results": statuses.total()}
@@ -80,15 +81,16 @@ class ImportSummary:
             versions = dict.fromkeys(run.environment.get("cudnn") for run in runs)
             described = {
                 "file": file,
-                "source": source,
-                "testbed": testbed.name,
-                "gpu": testbed.model,
+                "source": origin.source,
+                "testbed": origin.testbed.name,
+                "gpu": origin.testbed.model,
                 "run": runs[0].id if len(runs) == 1 else None,
                 "started_at": runs[0].started_at,
                 "until": runs[-1].started_at if len(runs) > 1 else None,
                 "cudnn": " ".join(filter(None, versions)),
             }
-            self._rows.append({**described, **counts})
+            named = {"workload": origin.workload} if origin.workload else {}
+            self._rows.append({**described, **counts, **named})
 
     def notes(self) -> list[str]:
         """Each note once, with the files that it is about."""

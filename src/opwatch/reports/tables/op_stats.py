@@ -7,6 +7,7 @@ import pandas as pd
 from opwatch.history.history import History
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.metric import CALL_TIMES, Metric
+from opwatch.model.profile import STEP
 from opwatch.model.result import Status
 from opwatch.model.run import OWN_SOURCE
 from opwatch.model.stored import StoredRun
@@ -34,7 +35,7 @@ class OpStats:
 def op_stats(history: History, stored: StoredRun) -> OpStats:
     frame = history.measured.frame(stored)
     frame["bound"] = bounds(frame)
-    counted = frame[frame["status"] == Status.OK]
+    counted = frame[(frame["status"] == Status.OK) & (frame["benchmark"] != STEP.id)]
     if stored.run.source == OWN_SOURCE:
         counted = _default_variants(counted)
     table = _sum_by_op(counted).assign(run=stored.run.id, testbed=stored.run.testbed.name)

@@ -1,0 +1,50 @@
+"""A profile's step in sentences. They stand beside its record because `import` says them too."""
+
+from opwatch.model.profile import Breakdown, Profile
+from opwatch.model.units import counted, format_time
+
+_NOTABLE_WAIT = 0.2  # of a step
+
+
+def extent(profile: Profile) -> str:
+    """What the figures are a mean of, as in `3 steps on 8 ranks`."""
+    steps = counted(round(profile.steps), "step") if profile.steps else "no marked steps"
+    return f"{steps} on {len(profile.ranks):,} ranks" if profile.ranks[1:] else steps
+
+
+def gpu_name(gpu: Breakdown, profile: Profile) -> str:
+    """Its rank, and its device only where that rank has several."""
+    several = sum(other.rank == gpu.rank for other in profile.breakdowns) > 1
+    rank = f"rank {gpu.rank}" if profile.ranks[1:] else ""
+    return ", ".join(filter(None, (rank, f"GPU {gpu.device}" * several))) or "GPU"
+
+
+def straggler_line(profile: Profile) -> str:
+    if not (found := profile.straggler):
+        return (
+            "No rank stands out as a straggler." if profile.ranks[1:] and profile.breakdowns else ""
+        )
+    own, usual = format_time(found.time_s), format_time(found.usual_s)
+    what = f"its GPU is busy for {own}"
+    if found.outside_collectives:
+        what = f"it spends {own} outside communication"
+    others = "a median of " * bool(profile.ranks[2:]) + usual
+    return (
+        f"The straggler is rank {found.breakdown.rank}: {what}, against {others} "
+        f"on the other{'s' * bool(profile.ranks[2:])}."
+    )
+
+
+def waiting_line(profile: Profile) -> str:
+    """Say so if a GPU spends much of the step with nothing launched for it."""
+    gpus = [gpu for gpu in profile.breakdowns if gpu.step_s]
+    worst = max(gpus, key=_waiting_share, default=None)
+    if worst is None or _waiting_share(worst) < _NOTABLE_WAIT:
+        return ""
+    where = f", on {gpu_name(worst, profile)}" if gpus[1:] else ""
+    span = "the step" if profile.steps else "the profile"
+    return f"The GPU waits for the host for {_waiting_share(worst):.0%} of {span}{where}."
+
+
+def _waiting_share(gpu: Breakdown) -> float:
+    return (gpu.waiting_s + gpu.edges_s) / gpu.step_s
