@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Self
 
 from opwatch.collector.devices.choice import DeviceChoice, choose
+from opwatch.collector.suites import NAMED_SUITES
+from opwatch.collector.worker.listing import load_suite
 from opwatch.collector.worker.process import START_TIMEOUT_S, WorkerHung, WorkerLost, WorkerProcess
 from opwatch.collector.worker.protocol import (
     Budget,
@@ -36,7 +38,6 @@ DEFAULT_TIMEOUT_S = 120.0
 FULL = Budget(target_s=0.15, limit_s=2.0)
 QUICK = Budget(target_s=0.02, limit_s=0.15)
 
-_SHORTEST_LOAD_S = 10.0
 _TRACE_CRASHES = 3
 # The CPU device is one core, as our kernels are: BLAS threads would fight over a busy machine. And
 # glibc moves its thresholds as it goes, which would make a time depend on what ran before it.
@@ -66,10 +67,12 @@ class Request:
 
 
 def list_benchmarks(device: str, scope: Scope) -> list[Benchmark]:
-    """List what `prepare` would measure, controls included. It opens no device."""
-    load = Load(choose(device).kind, _absolute(scope))
-    with WorkerProcess() as worker:
-        return _load(worker, load, DEFAULT_TIMEOUT_S)
+    """List what `prepare` would measure, controls included. It needs no GPU."""
+    choice = choose(device)
+    load = Load(choice.kind, _absolute(scope))
+    listed = load_suite(WorkerProcess, load, choice.index, DEFAULT_TIMEOUT_S)
+    listed.worker.close()
+    return listed.benchmarks
 
 
 def prepare(request: Request) -> "Collection":
@@ -83,19 +86,11 @@ def prepare(request: Request) -> "Collection":
 
 def _absolute(scope: Scope) -> Scope:
     # Links are not followed: /srv/current/suite.py is the same suite after each deployment.
-    paths = (os.path.normpath(Path(suite).expanduser().absolute()) for suite in scope.suites)
-    return replace(scope, suites=tuple(dict.fromkeys(paths)))
-
-
-def _load(worker: WorkerProcess, load: Load, timeout_s: float) -> list[Benchmark]:
-    try:
-        answers = worker.ask(load, max(timeout_s, _SHORTEST_LOAD_S))
-        return [answer for answer in answers if isinstance(answer, Benchmark)]
-    except WorkerLost as lost:
-        if not load.scope.suites:
-            raise Unavailable(f"The built-in suite does not import: {lost}.") from None
-        suites = ", ".join(load.scope.suites)
-        raise BadInput(f"The suite {suites} does not import: {lost}.") from None
+    suites = (
+        suite if suite in NAMED_SUITES else os.path.normpath(Path(suite).expanduser().absolute())
+        for suite in scope.suites
+    )
+    return replace(scope, suites=tuple(dict.fromkeys(suites)))
 
 
 class Collection:
@@ -166,8 +161,9 @@ class Collection:
     def _start(self) -> tuple[list[Benchmark], Opened]:
         with ExitStack() as stack:
             settings = _CPU_SETTINGS if self._choice.kind == "cpu" else None
-            worker = stack.enter_context(WorkerProcess(settings))
-            benchmarks = _load(worker, self._load, self._request.timeout_s)
+            start = partial(WorkerProcess, settings)
+            listed = load_suite(start, self._load, self._choice.index, self._request.timeout_s)
+            worker, self._load = stack.enter_context(listed.worker), listed.load
             try:
                 (opened,) = worker.ask(Open(self._choice.index), START_TIMEOUT_S)
             except WorkerLost as lost:
@@ -175,7 +171,7 @@ class Collection:
             assert isinstance(opened, Opened)
             stack.pop_all()
         self._worker, self._is_fresh = worker, True
-        return benchmarks, opened
+        return listed.benchmarks, opened
 
     def _stop(self) -> None:
         worker, self._worker = self._worker, None

@@ -66,6 +66,8 @@ TERMS = {
     "shared": "Another process was on the card.",
     "ungated": "Device time includes the launch, since the gate timed out.",
     "cached": "The buffers are small enough for the cache to matter.",
+    "unverified": "There was no reference to check the answer against.",
+    "off_stream": "The work was not on the stream that is timed, so there is no device time.",
     "excluded": "Left out of all verdicts by a person's decision.",
     "re-measured": "A repeat of suspect benchmarks, as evidence about an earlier run.",
     "simulated": "Generated, not measured.",

@@ -19,7 +19,9 @@ from opwatch.model.run import Run, Scope, Testbed
 from opwatch.model.stored import Counts, StoredRun
 
 _NO_TELEMETRY = astuple(Telemetry())
-_FLAGS = (Flag.THROTTLED, Flag.SHARED, Flag.UNGATED, Flag.CACHED)  # in column order
+# In column order. The later flags' columns come after the telemetry's.
+_FLAGS = (Flag.THROTTLED, Flag.SHARED, Flag.UNGATED, Flag.CACHED)
+_LATER_FLAGS = (Flag.UNVERIFIED, Flag.OFF_STREAM)
 
 
 def run_row(run: Run) -> dict[str, Any]:
@@ -76,12 +78,13 @@ def result_row(run_key: int, benchmark_key: int, position: int, result: Result) 
         real(result.work_bytes),
         real(result.work_flops),
         real(result.peak_bytes_per_s),
-        *_flag_cells(result.flags),
+        *_flag_cells(result.flags, _FLAGS),
         text(result.library),
         text(result.algorithm),
         whole(result.workspace_bytes),
         text(result.math_type),
         *(_telemetry_cells(result.telemetry) if result.telemetry else _NO_TELEMETRY),
+        *_flag_cells(result.flags, _LATER_FLAGS),
     )
 
 
@@ -95,8 +98,8 @@ def measurement_rows(run_key: int, keyed: Mapping[int, Result]) -> list[tuple[An
 
 
 @cache
-def _flag_cells(flags: frozenset[Flag]) -> tuple[bool, ...]:
-    return tuple(flag in flags for flag in _FLAGS)
+def _flag_cells(flags: frozenset[Flag], columns: tuple[Flag, ...]) -> tuple[bool, ...]:
+    return tuple(flag in flags for flag in columns)
 
 
 def _telemetry_cells(telemetry: Telemetry) -> tuple[Any, ...]:
@@ -114,10 +117,10 @@ def result_from(row: Row[*tuple[Any, ...]], measured: Mapping[Metric, float]) ->
     """Build a result from a row of `results`, its benchmark's parts and its other values."""
     # By position, which is several times faster than by name: the columns are in field order.
     times = {m: time for m, time in zip(TIME_COLUMNS, row[5:9], strict=True) if time is not None}
-    flags = frozenset(compress(_FLAGS, row[15:19]))
+    flags = frozenset(compress(_FLAGS + _LATER_FLAGS, row[15:19] + row[29:31]))
     telemetry = None if row[23:29] == _NO_TELEMETRY else Telemetry(*row[23:29])
     fields: tuple[Any, ...] = (*row[9:15], flags, *row[19:23], telemetry)
-    return Result(Benchmark(*row[29:32]), Status(row[3]), row[4], {**times, **measured}, *fields)
+    return Result(Benchmark(*row[31:34]), Status(row[3]), row[4], {**times, **measured}, *fields)
 
 
 def samples_row(run_key: int, benchmark_key: int, samples: Samples) -> tuple[Any, ...]:

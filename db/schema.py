@@ -19,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 
 metadata = MetaData()
@@ -137,6 +138,8 @@ results = Table(
     Column("power_w", Double),
     Column("clock_events", BigInteger),
     Column("other_processes", Integer),
+    Column("unverified", Boolean, nullable=False, server_default=false()),
+    Column("off_stream", Boolean, nullable=False, server_default=false()),
     Index("results_by_benchmark", "benchmark_id", "run_id"),
     sqlite_with_rowid=False,
 )

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 
 Arrays = tuple[Any, ...]
-"""Inputs or outputs: NumPy or CuPy arrays, and scalars."""
+"""Inputs or outputs: arrays of NumPy or CuPy, tensors of PyTorch or JAX, and scalars."""
 
-_UNSET: Any = object()
+UNSET: Any = object()
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -26,6 +26,7 @@ class Work:
     bytes: float = 0
     flops: float = 0
     host_device: bool = False  # the bytes cross the link to the host, and are rated against it
+    between_devices: bool = False  # they cross the links between GPUs, and give `bus_bandwidth`
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,10 @@ class Call:
     syncs: bool = False  # `run` waits for the device, so it cannot be timed behind the gate
     work: Work | None = None  # in place of the op's, as for three calls beside a fused one
     tolerance: Tolerance | None = None  # in place of the op's
+    # For a `@benchmark`, which has no op to ask: a function that gives the right answer, and
+    # whether an output may hold NaN or infinity.
+    reference: Callable[[], Any] | None = None
+    allow_non_finite: bool = False
     library: str | None = None
     algorithm: str | None = None
     workspace_bytes: int | None = None
@@ -68,7 +73,7 @@ class Gradient:
     wrt: tuple[int, ...] = (0,)  # the forward input that each backward output is the gradient of
 
 
-def axis(*values: Any, implied: Any = _UNSET) -> Any:
+def axis(*values: Any, implied: Any = UNSET) -> Any:
     """Declare a field's values. The first is its default when a case is made by hand.
 
     The `implied` value is left out of ids. Give a new axis the value that the op had all along,
@@ -108,7 +113,7 @@ class Op:
                 yield cls(**shape, **dict(zip(free, values, strict=True)))
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
-        """A tuple of NumPy arrays and scalars. All variants share it, and none may change it."""
+        """A tuple of arrays, tensors and scalars. All variants share it, and none may change it."""
         raise NotImplementedError
 
     def reference(self, inputs: Arrays) -> Any:
@@ -133,10 +138,14 @@ def _fields(op: Any) -> Any:
 
 def spelled_axes(case: Op) -> dict[str, object]:
     """The axes that stand in a case's id."""
-    pairs = ((f, getattr(case, f.name)) for f in _fields(case))
-    return {
-        f.name: plain(value) for f, value in pairs if value != f.metadata.get("implied", _UNSET)
-    }
+    return spelled(
+        (f.name, getattr(case, f.name), f.metadata.get("implied", UNSET)) for f in _fields(case)
+    )
+
+
+def spelled(axes: Iterable[tuple[str, Any, Any]]) -> dict[str, object]:
+    """Spell each axis, given as its name, its value and its implied value."""
+    return {name: plain(value) for name, value, implied in axes if value != implied}
 
 
 def plain(value: object) -> object:

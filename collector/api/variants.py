@@ -1,15 +1,22 @@
 """How a variant is declared, and how an op's declarations multiply out into benchmarks."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, TypeVar
 
+from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Op, plain, spelled_axes
+from opwatch.collector.api.variant_names import written_variants
 from opwatch.collector.devices.device import Cpu, Cuda, Device
 from opwatch.model.benchmark import Benchmark
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+Named = Mapping[str, Sequence[str]]
+"""By case, the variants of each `@benchmark` whose set-up had to be run to name them."""
+
+UNNAMED = ""  # stands for those variants until then
 
 _MARK = "_opwatch_variants"
 
@@ -80,8 +87,13 @@ def declared_variants(op: type[Op]) -> list[tuple[Variant, Callable[..., Any]]]:
     return [(each, method) for method in methods for each in getattr(method, _MARK, ())]
 
 
-def jobs_of(case: Op, device: type[Device]) -> list[Job]:
+def jobs_of(case: Op, device: type[Device], named: Named | None = None) -> list[Job]:
     """A case's benchmarks on one kind of device, the default variant first."""
+    if isinstance(case, FunctionOp):
+        whole = Benchmark.of(case.op_name, case.spelled_axes())
+        names = written_variants(case.function) or (named or {}).get(whole.case, (UNNAMED,))
+        jobs = (Job(replace(whole, variant=name), case, case.function, {}, False) for name in names)
+        return list(jobs) if issubclass(device, case.grid.device) else []
     axes = spelled_axes(case)
     return [
         Job(

@@ -1,6 +1,7 @@
 """The CUDA device. This is the only file that imports CuPy, and it holds as little as it can."""
 
 import ctypes
+import os
 import random
 import uuid
 from collections.abc import Callable, Mapping
@@ -50,11 +51,13 @@ class CudaDevice(Cuda):
         self._pool = cupy.get_default_memory_pool()
         self._meter = EnergyMeter(self._card.energy_j, self.synchronize) if self._card else None
         self._is_warm = False
+        self._idle_s = 0.0
 
         def attribute(name: str) -> int:
             return int(runtime.deviceGetAttribute(getattr(runtime, f"cudaDevAttr{name}"), index))
 
         self.xp = cupy
+        self.index = index
         self.stream_pointer = self._stream.ptr
         self.sm_count = attribute("MultiProcessorCount")
         self.max_threads_per_sm = attribute("MaxThreadsPerMultiProcessor")
@@ -103,6 +106,7 @@ class CudaDevice(Cuda):
             record_end=partial(end.record, self._stream),
             elapsed_s=lambda: float(cupy.cuda.get_elapsed_time(start, end)) / 1000,
             synchronize=self.synchronize,
+            synchronize_stream=self._stream.synchronize,
         )
 
     def _build(self, program: Program) -> Mapping[str, DeviceKernel]:
@@ -164,6 +168,7 @@ class CudaDevice(Cuda):
             self._timer.warm_up(first=not self._is_warm)
             if not self._is_warm:
                 self._measure_tick()
+                self._measure_floor()
         except Exception as error:
             if self._is_warm:
                 raise  # a variant may have broken the context, and a new worker will tell
@@ -178,6 +183,22 @@ class CudaDevice(Cuda):
         if tick_ns := self._timer.measure_tick_ns(launches):
             self.tick_s = tick_ns / 1e9
             self.environment = {**self.environment, "timer_tick_ns": str(tick_ns)}
+
+    def _measure_floor(self) -> None:
+        load = self.kernel(KERNELS, "load", together=["gate"])
+        self._idle_s = self._timer.measure_idle_s(load.bind(self._scratch, 0, grid=1, block=1))
+
+    def seed(self, number: int) -> None:
+        super().seed(number)
+        # `cupy.random.seed` would load cuRAND, whether or not the suite has a use for it.
+        os.environ["CUPY_SEED"] = str(number)
+        cupy.random.reset_states()
+
+    def outlasts_stream(self, run: Callable[[], object]) -> bool:
+        return self._timer.outlasts_stream(run)
+
+    def launched_nothing(self, device_s: float) -> bool:
+        return device_s < self._idle_s
 
     def flush_cache(self) -> None:
         # Every device sample starts here. Had a variant left another stream current, the events

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from opwatch.collector.api.op import Skip
 from opwatch.collector.devices.kernel import DeviceKernel, Program
+from opwatch.collector.frameworks.adoption import Frameworks
+from opwatch.collector.worker import packages
 from opwatch.model.result import Telemetry
 
 POISON_BYTE = 0xFF  # all ones is a NaN in every float format
@@ -41,6 +44,7 @@ class Device(ABC):
     xp: Any  # numpy or cupy
     model: str
     key: str  # names the physical device
+    index: int = 0  # among the GPUs that this process sees
     environment: Mapping[str, str]
     sm_count: int  # 1 on the CPU
     max_threads_per_sm: int  # 1 on the CPU
@@ -53,6 +57,16 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._programs: dict[Program, Mapping[str, DeviceKernel]] = {}
+
+    @property
+    def torch(self) -> Any:
+        """This device as a `torch.device`."""
+        return self.frameworks.handle("torch")
+
+    @property
+    def jax(self) -> Any:
+        """This device as a `jax.Device`."""
+        return self.frameworks.handle("jax")
 
     def kernel(
         self,
@@ -81,7 +95,10 @@ class Device(ABC):
 
     def version(self, name: str) -> tuple[int, ...] | None:
         """A field of the environment as numbers: `version("cudnn")` may be `(9, 19, 0)`."""
-        return _numbers(self.environment.get(name, "")) or None
+        return _numbers(self._field(name) or "") or None
+
+    def _field(self, name: str) -> str | None:
+        return self.environment.get(name) or packages.imported().get(name)
 
     def require(self, name: str, versions: str) -> None:
         """Skip unless, for example, `require("cudnn", ">=8.9,<10")` holds."""
@@ -94,8 +111,7 @@ class Device(ABC):
             # Compared to as many places as were written, so that 9.19.0 meets ==9 and <=9.19.
             padded = (*(found or ()), *[0] * len(wanted))[: len(wanted)]
             if found is None or not _COMPARISONS[clause[1]](padded, wanted):
-                have = self.environment.get(name, "none")
-                raise Skip(f"needs {name} {versions}, found {have}")
+                raise Skip(f"needs {name} {versions}, found {self._field(name) or 'none'}")
 
     @abstractmethod
     def to_device(self, array: NDArray[Any]) -> Any:
@@ -114,6 +130,22 @@ class Device(ABC):
         """Wait for all submitted work. It raises if that work failed."""
 
     # The rest is for the collector, not for variants.
+
+    @cached_property
+    def frameworks(self) -> Frameworks:
+        return Frameworks(self)
+
+    def seed(self, number: int) -> None:
+        """Seed the global random generator of `xp`."""
+        np.random.seed(number)
+
+    def outlasts_stream(self, run: Callable[[], object]) -> bool:
+        """Make one call, and say whether the device was still busy when our stream was done."""
+        return False
+
+    def launched_nothing(self, device_s: float) -> bool:
+        """Whether this gated time is what the events read with no work between them."""
+        return False
 
     @abstractmethod
     def _build(self, program: Program) -> Mapping[str, DeviceKernel]: ...

@@ -17,6 +17,9 @@ _WARM_UP_S = 0.03  # it also idles while the host works out each case's referenc
 # A tick is one of these, so that its stored value cannot wobble from one night to the next.
 _TICKS_NS = (4096, 2048, 2000, 1024, 1000, 512, 500, 256, 128, 100, 64, 32)
 _ON_GRID = 0.4  # times on a grid score 1, and those on another grid or none score under 0.25
+_FLOOR_SAMPLES = 32
+_LEAST_KERNEL_S = 0.6e-6  # if an empty kernel adds less than this, it cannot be told from none
+_OUTLASTING_S = 15e-6  # waiting for an idle device takes a few microseconds
 
 
 def grid_ns(times_s: Sequence[float]) -> int | None:
@@ -33,7 +36,7 @@ def grid_ns(times_s: Sequence[float]) -> int | None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StreamTimer:
-    """Each callable but `synchronize` and `elapsed_s` only enqueues its work."""
+    """Each callable but `elapsed_s` and the two that synchronize only enqueues its work."""
 
     flags: MutableSequence[int]  # host memory that the device can see
     launch_gate: Callable[[], object]
@@ -42,7 +45,8 @@ class StreamTimer:
     record_start: Callable[[], object]
     record_end: Callable[[], object]
     elapsed_s: Callable[[], float]
-    synchronize: Callable[[], object]
+    synchronize: Callable[[], object]  # the whole device
+    synchronize_stream: Callable[[], object]
 
     def warm_up(self, *, first: bool) -> None:
         if first:
@@ -65,6 +69,29 @@ class StreamTimer:
             else:
                 times_s.append(time_s)
         return grid_ns(times_s)
+
+    def measure_idle_s(self, empty_kernel: Callable[[], object]) -> float:
+        """The gated time under which a call has put nothing on the stream, or 0 if none tells."""
+        pairs = []
+        for _ in range(_FLOOR_SAMPLES):
+            pair = [self.time_device(run, gated=True) for run in (lambda: None, empty_kernel)]
+            if None in pair:
+                return 0.0
+            pairs.append(pair)
+        # The slowest quarter is dropped, and the mean of the rest sees between ticks.
+        kept = np.sort(np.array(pairs, float), axis=0)[: 3 * _FLOOR_SAMPLES // 4]
+        nothing_s, kernel_s = kept.mean(axis=0).tolist()
+        gap_s = float(kernel_s - nothing_s)
+        return float(nothing_s) + gap_s / 3 if gap_s >= _LEAST_KERNEL_S else 0.0
+
+    def outlasts_stream(self, run: Callable[[], object]) -> bool:
+        """Work on another stream that ours never waits for is outside the events."""
+        self.synchronize()
+        run()
+        self.synchronize_stream()
+        start = time.perf_counter()
+        self.synchronize()
+        return time.perf_counter() - start > _OUTLASTING_S
 
     def time_device(self, run: Callable[[], object], *, gated: bool) -> float | None:
         """The gate holds the stream until everything is enqueued, so no launch delay is timed."""

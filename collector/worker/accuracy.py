@@ -7,7 +7,7 @@ from typing import Any
 from opwatch.collector.api.op import Tolerance
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
-from opwatch.collector.worker.interleaving import by_case, require_working
+from opwatch.collector.worker.interleaving import by_case, release_memory, require_working
 from opwatch.collector.worker.mismatch import deviation
 from opwatch.collector.worker.protocol import Deviation, Outcome, Working
 from opwatch.collector.worker.verification import CaseData, not_ok, verify
@@ -17,7 +17,7 @@ from opwatch.model.result import Result
 def verify_jobs(jobs: Sequence[Job], device: Device) -> Iterator[Working | Outcome]:
     for variants in by_case(jobs):
         yield Working(tuple(job.benchmark for job in variants))
-        device.release_memory()
+        release_memory(device)
         try:
             data = CaseData(variants[0].case, device)
             _ = data.reference

@@ -16,7 +16,7 @@ from opwatch.collector.worker.sampling import Sampler
 from opwatch.collector.worker.verification import CaseData, Verified, describe, not_ok, verify
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import Unavailable
-from opwatch.model.metric import DEVICE, ENERGY, FIRST_CALL, HOST, PEAK_MEMORY, WALL
+from opwatch.model.metric import BUS_BANDWIDTH, DEVICE, ENERGY, FIRST_CALL, HOST, PEAK_MEMORY, WALL
 from opwatch.model.result import Flag, Result, Samples, Telemetry, known_values
 
 # NVML's reasons for hardware, thermal and power-brake slowdown. The power cap is routine.
@@ -41,6 +41,12 @@ def require_working(device: Device, error: BaseException) -> None:
         device.synchronize()
     except Exception as sticky:
         raise DeviceBroken(describe(error)) from sticky
+
+
+def release_memory(device: Device) -> None:
+    """Hand every cached allocation back, so that a case does not depend on those before it."""
+    device.release_memory()
+    device.frameworks.release_memory()
 
 
 def by_case(jobs: Sequence[Job]) -> Iterator[list[Job]]:
@@ -80,7 +86,7 @@ class InterleavedJobs:
         self._waiting: list[_Prepared] = []
 
     def __iter__(self) -> Iterator[Working | Result]:
-        self._device.release_memory()
+        release_memory(self._device)
         self._device.look_for_neighbours()
         # Before any variant, so that a device which cannot work is never blamed on one.
         self._device.warm_up()
@@ -105,7 +111,9 @@ class InterleavedJobs:
         try:
             verified = verify(job, data, stack)
             work = verified.call.work or job.case.work()
-            sampler = Sampler(self._device, verified.call, self._budget)
+            sampler = Sampler(
+                self._device, verified.call, self._budget, is_on_stream=verified.is_on_stream
+            )
             self._waiting.append(_Prepared(job, verified, work, stack, sampler))
             return
         except (Exception, SystemExit) as error:
@@ -130,6 +138,7 @@ class InterleavedJobs:
             if not prepared.readings:
                 prepared.readings.append(self._device.telemetry())
             try:
+                prepared.verified.enter()
                 prepared.sampler.take_turn()
             except (Exception, SystemExit) as error:
                 yield self._failure(prepared.job, error, prepared.stack)
@@ -152,7 +161,9 @@ class InterleavedJobs:
         sampler, energy_j = prepared.sampler, None
         try:
             if with_energy:
-                call_s = max(estimate(sampler.device_s), estimate(sampler.host_s))
+                busy_s = estimate(sampler.device_s or sampler.wall_s)
+                call_s = max(busy_s, estimate(sampler.host_s))
+                prepared.verified.enter()
                 energy_j = self._device.energy_j(prepared.verified.call.run, call_s)
             prepared.stack.close()
             return _result(prepared, self._device, energy_j)
@@ -183,29 +194,36 @@ def _result(prepared: _Prepared, device: Device, energy_j: float | None) -> Resu
     call, sampler, work = prepared.verified.call, prepared.sampler, prepared.work
     telemetry = worst_reading(prepared.readings)
     over_link = work.host_device and isinstance(device, Cuda)
+    in_memory = not (over_link or work.between_devices)
+    peak_bytes_per_s = device.peak_bytes_per_s if in_memory else None
     conditions = {
         Flag.THROTTLED: telemetry and (telemetry.clock_events or 0) & THROTTLED,
         Flag.SHARED: telemetry and telemetry.other_processes,
-        Flag.UNGATED: device.asynchronous and not sampler.gated,
-        Flag.CACHED: not over_link and 0 < work.bytes < CACHE_MULTIPLE * device.cache_bytes,
+        Flag.UNGATED: device.asynchronous and sampler.device_s and not sampler.gated,
+        Flag.CACHED: in_memory and 0 < work.bytes < CACHE_MULTIPLE * device.cache_bytes,
+        Flag.UNVERIFIED: not prepared.verified.is_checked,
+        Flag.OFF_STREAM: not sampler.device_s,
     }
     # On the CPU one elapsed time is both the device's and the caller's.
-    wall_s = sampler.wall_s or sampler.device_s
+    wall_s = estimate(sampler.wall_s or sampler.device_s)
+    device_s = estimate(sampler.device_s, device.tick_s) if sampler.device_s else None
+    peak_bytes = prepared.verified.peak_bytes
     values = {
-        DEVICE: estimate(sampler.device_s, device.tick_s),
+        DEVICE: device_s,
         HOST: estimate(sampler.host_s) if sampler.host_s else None,
-        WALL: estimate(wall_s),
+        WALL: wall_s,
         FIRST_CALL: prepared.verified.first_call_s,
-        PEAK_MEMORY: float(prepared.verified.peak_bytes),
+        PEAK_MEMORY: None if peak_bytes is None else float(peak_bytes),
         ENERGY: energy_j,
+        BUS_BANDWIDTH: work.bytes / (device_s or wall_s) if work.between_devices else None,
     }
     return Result(
         prepared.job.benchmark,
         values=known_values(values),
-        noise=noise(sampler.device_s, device.tick_s),
+        noise=noise(sampler.device_s, device.tick_s) if device_s else noise(sampler.wall_s),
         work_bytes=float(work.bytes) or None,
         work_flops=float(work.flops) or None,
-        peak_bytes_per_s=device.link_bytes_per_s if over_link else device.peak_bytes_per_s,
+        peak_bytes_per_s=device.link_bytes_per_s if over_link else peak_bytes_per_s,
         flags=frozenset(flag for flag, holds in conditions.items() if holds),
         library=_text(call.library),
         algorithm=_text(call.algorithm),

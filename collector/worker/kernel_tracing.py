@@ -6,9 +6,10 @@ from opwatch.collector import cupti
 from opwatch.collector.api.op import Call
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
-from opwatch.collector.worker.interleaving import by_case, require_working
+from opwatch.collector.worker.interleaving import by_case, release_memory, require_working
+from opwatch.collector.worker.outputs import call_once
 from opwatch.collector.worker.protocol import Working
-from opwatch.collector.worker.verification import CaseData, call_once, set_up
+from opwatch.collector.worker.verification import CaseData, set_up
 from opwatch.model.run import KernelsTraced
 
 
@@ -36,7 +37,7 @@ def trace_call(call: Call, device: Device, repeats: int = 3) -> list[cupti.Devic
 def trace_jobs(jobs: Sequence[Job], device: Device) -> Iterator[Working | KernelsTraced]:
     """A benchmark that raises here is left out: it has its result, and loses only its kernels."""
     for variants in by_case(jobs):
-        device.release_memory()
+        release_memory(device)
         data = None
         for job in variants:
             yield Working((job.benchmark,))

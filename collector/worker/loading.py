@@ -12,40 +12,55 @@ from pathlib import Path
 from types import ModuleType
 
 from opwatch.collector import ops
+from opwatch.collector.api.function import FunctionOp, op_of
 from opwatch.collector.api.op import Op
 from opwatch.collector.api.variants import declared_variants
+from opwatch.collector.suites import NAMED_SUITES
 from opwatch.collector.worker.verification import describe
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.errors import BadInput
 
 
 def load_ops(suites: Sequence[str]) -> list[type[Op]]:
-    """The ops of users' suite files or, given none, the built-in suite. Controls are in neither."""
+    """The ops of these files and named suites, or the default suite. Controls are in none."""
     if not suites:
         return builtin_ops()
-    paths = [Path(suite) for suite in suites]
     found = []
-    for index, path in enumerate(paths):
-        _prefer_neighbours(path.parent, {each.parent for each in paths[:index]})
-        found += _file_ops(path, index)
+    folders: set[Path] = set()
+    for index, suite in enumerate(suites):
+        if suite in NAMED_SUITES:
+            found += _named_ops(suite)
+        else:
+            path = Path(suite)
+            _prefer_neighbours(path.parent, folders)
+            folders.add(path.parent)
+            found += _file_ops(path, index)
     return list(dict.fromkeys(found))
 
 
-def builtin_ops() -> list[type[Op]]:
-    names = sorted(module.name for module in pkgutil.iter_modules(ops.__path__))
-    modules = (importlib.import_module(f"{ops.__name__}.{n}") for n in names if n[0] != "_")
+def builtin_ops(package: ModuleType = ops) -> list[type[Op]]:
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    modules = (importlib.import_module(f"{package.__name__}.{n}") for n in names if n[0] != "_")
     return [op for module in modules for op in _ops_in(module) if op.__module__ == module.__name__]
 
 
+def _named_ops(name: str) -> list[type[Op]]:
+    if importlib.util.find_spec("torch") is None:
+        raise BadInput(f"The suite {name} needs PyTorch: install it, or opwatch's extra `torch`.")
+    return builtin_ops(importlib.import_module(f"opwatch.collector.suites.{NAMED_SUITES[name]}"))
+
+
 def _ops_in(module: ModuleType) -> list[type[Op]]:
-    classes = (value for value in vars(module).values() if isinstance(value, type))
+    values = (op_of(value) or value for value in vars(module).values())
+    classes = (value for value in values if isinstance(value, type))
     return list(dict.fromkeys(op for op in classes if issubclass(op, Op) and not op.is_abstract))
 
 
 def _file_ops(path: Path, index: int) -> list[type[Op]]:
     if not path.is_file():
         cause = "it is a folder, not a Python file" if path.is_dir() else "there is no such file"
-        raise BadInput(f"Cannot load the suite {path}: {cause}.")
+        names = "" if path.suffix else f" The built-in suites are {' and '.join(NAMED_SUITES)}."
+        raise BadInput(f"Cannot load the suite {path}: {cause}.{names}")
     with blamed_on(f"The suite {path} does not import"):
         module = _import(path, index)
     # An imported op counts, so that one file can gather others, unless it is only a base here.
@@ -53,7 +68,10 @@ def _file_ops(path: Path, index: int) -> list[type[Op]]:
     bases = {base for op in found for base in op.__mro__[1:]}
     found = [op for op in found if op.__module__ == module.__name__ or op not in bases]
     if not found:
-        raise BadInput(f"The suite {path} has no ops: define a subclass of opwatch.Op in it.")
+        raise BadInput(
+            f"The suite {path} has no ops: mark a function with @opwatch.benchmark(),"
+            " or define a subclass of opwatch.Op in it."
+        )
     for op in found:
         if problem := _problem(op):
             raise BadInput(f"In the suite {path}, {op.__name__} {problem}.")
@@ -97,7 +115,7 @@ def _problem(op: type[Op]) -> str | None:
     for method in ("inputs", "reference", "work"):
         if getattr(op, method) is getattr(Op, method):
             return f"has no {method}() method{hint}"
-    if not declared_variants(op):
+    if not (issubclass(op, FunctionOp) or declared_variants(op)):
         return f"has no method marked @variant(){hint}"
     if op.op_name in CONTROL_OPS:
         return f"takes the name {op.op_name}, which belongs to a control"

@@ -7,18 +7,25 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
+from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices import libraries, opening
+from opwatch.collector.devices.choice import has_driver
 from opwatch.collector.devices.device import KINDS, Device
-from opwatch.collector.worker import protocol, wire
+from opwatch.collector.frameworks import adoption
+from opwatch.collector.worker import packages, protocol, wire
 from opwatch.collector.worker.accuracy import verify_jobs
-from opwatch.collector.worker.interleaving import DeviceBroken, InterleavedJobs
+from opwatch.collector.worker.functions import FunctionCase
+from opwatch.collector.worker.interleaving import DeviceBroken, InterleavedJobs, require_working
 from opwatch.collector.worker.kernel_tracing import trace_jobs
 from opwatch.collector.worker.loading import load_ops
 from opwatch.collector.worker.selection import select
 from opwatch.collector.worker.verification import describe
-from opwatch.model.benchmark import Benchmark
+from opwatch.model.benchmark import CONTROL_OPS, Benchmark
 from opwatch.model.errors import BadInput, Unavailable
+from opwatch.model.result import Result
+
+_FIELDS = {"branch", "commit", "cuda", "cudnn", "driver"}  # no package may pass for these
 
 
 class Worker:
@@ -29,15 +36,18 @@ class Worker:
 
     def answer(self, request: object) -> Iterator[object]:
         match request:
-            case protocol.Load(kind, scope, remeasure):
-                jobs = select(load_ops(scope.suites), KINDS[kind], scope, remeasure)
+            case protocol.Load(kind, scope, remeasure, named):
+                adoption.configure(kind)
+                jobs = select(load_ops(scope.suites), KINDS[kind], scope, remeasure, named)
                 self._kind, self._jobs = kind, {job.benchmark: job for job in jobs}
                 yield from self._jobs
             case protocol.Open(index):
                 device = self._device = opening.open_device(self._kind, index)
                 self._reported = set(device.environment.items())
-                environment = {**device.environment, **dict(sorted(self._libraries()))}
+                environment = {**dict(sorted(self._loaded())), **device.environment}
                 yield protocol.Opened(device.model, device.key, environment, device.notes)
+            case protocol.Name(unnamed, index):
+                yield from self._variants(self._find([unnamed])[0], index)
             case protocol.Measure(benchmarks, budget, with_energy):
                 jobs = self._find(benchmarks)
                 yield from self._learning(InterleavedJobs(jobs, self._device, budget, with_energy))
@@ -46,14 +56,31 @@ class Worker:
             case protocol.Trace(benchmarks):
                 yield from self._learning(trace_jobs(self._find(benchmarks), self._device))
 
-    def _libraries(self) -> set[tuple[str, str]]:
-        return libraries.loaded() if self._kind == "cuda" else set()
+    def _variants(self, job: Job, index: int) -> tuple[str, ...]:
+        if not hasattr(self, "_device"):  # `list --device cuda` needs no GPU
+            self._device = opening.open_device(self._kind if has_driver() else "cpu", index)
+        assert isinstance(job.case, FunctionOp)
+        try:
+            return FunctionCase(job.case, self._device).variants()
+        except (Exception, SystemExit) as error:
+            require_working(self._device, error)
+            return ()  # it will fail again when it is measured, and be stored with its reason
+
+    def _loaded(self) -> set[tuple[str, str]]:
+        """The libraries, and those packages that do not have the name of another field."""
+        taken = self._device.environment.keys() | _FIELDS
+        found = {each for each in packages.imported().items() if each[0] not in taken}
+        return found | (libraries.loaded() if self._kind == "cuda" else set())
 
     def _learning(self, messages: Iterable[object]) -> Iterator[object]:
         """Send what is new in the environment ahead of each outcome, so that a crash loses none."""
         for message in messages:
             if not isinstance(message, protocol.Working):
-                news = {*self._device.environment.items(), *self._libraries()} - self._reported
+                known = {*self._device.environment.items(), *self._loaded()}
+                # A set-up may change a framework's switches, so those of the controls say nothing.
+                if isinstance(message, Result) and message.benchmark.op not in CONTROL_OPS:
+                    known |= self._device.frameworks.environment().items()
+                news = known - self._reported
                 self._reported |= news
                 yield from (protocol.Learned(*each) for each in sorted(news))
             yield message

@@ -1,5 +1,6 @@
 """Whether an output matches its reference. It runs on the device that holds the output."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
@@ -10,11 +11,21 @@ from opwatch.collector.api.op import Tolerance
 from opwatch.collector.worker.protocol import Deviation
 
 EXACT = Tolerance()
+# By the bits of a significand. The narrow formats allow a few roundings, and float8 just one.
 _BY_BITS = {
-    16: Tolerance(rtol=4e-3, of_largest=1e-3),
-    32: Tolerance(rtol=1e-4, of_largest=1e-5),
-    64: Tolerance(rtol=1e-9, of_largest=1e-11),
+    2: Tolerance(rtol=0.26, of_largest=0.06),
+    3: Tolerance(rtol=0.13, of_largest=0.03),
+    7: Tolerance(rtol=3.2e-2, of_largest=8e-3),
+    10: Tolerance(rtol=4e-3, of_largest=1e-3),
+    23: Tolerance(rtol=1e-4, of_largest=1e-5),
+    52: Tolerance(rtol=1e-9, of_largest=1e-11),
 }
+_BITS = {
+    "bfloat16": 7,
+    **dict.fromkeys(("float16", "complex32"), 10),
+    **dict.fromkeys(("float32", "complex64"), 23),
+}
+_MOST_BITS, _FEWEST_BITS = max(_BY_BITS), min(_BY_BITS)
 # Temporaries should stay in a CPU's cache, while a GPU wants few launches.
 _HOST_CHUNK, _DEVICE_CHUNK = 2**16, 2**25
 _TINY = 1e-200  # in place of a limit of zero, so that the larger of two errors is still the worse
@@ -28,12 +39,15 @@ def default_tolerance(output: Any, reference: Any, inputs: Iterable[Any]) -> Tol
     if not _bits(reference):
         return EXACT
     floor = min(filter(None, map(_bits, inputs)), default=0)
-    return _BY_BITS[min(_bits(reference), max(_bits(output) or 64, floor), 64)]
+    return _BY_BITS[min(_bits(reference), max(_bits(output) or _MOST_BITS, floor))]
 
 
 def _bits(array: Any) -> int:
-    is_float = getattr(array, "shape", None) is not None and array.dtype.kind in "fc"
-    return int(np.finfo(array.dtype).bits) if is_float else 0
+    """The bits of a float's significand, in any framework's dtype. Other dtypes have 0."""
+    name = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    if narrow := re.match(r"float\d_e\dm(\d)", name):
+        return max(_FEWEST_BITS, min(int(narrow[1]), 3))
+    return _BITS.get(name, _MOST_BITS if name.startswith(("float", "complex")) else 0)
 
 
 def mismatch(xp: Any, output: Any, reference: Any, tolerance: Tolerance) -> str | None:
@@ -97,7 +111,7 @@ def deviation(output: Any, reference: Any, tolerance: Tolerance) -> Deviation:
 def _equal(xp: Any, got: Any, wanted: Any) -> Any:
     got, wanted = _widened(got), _widened(wanted)
     good = got == wanted
-    if _bits(got) and _bits(wanted) and not good.all():
+    if got.dtype.kind in "fc" and wanted.dtype.kind in "fc" and not good.all():
         good |= xp.isnan(got) & xp.isnan(wanted)
     return good
 

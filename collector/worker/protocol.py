@@ -28,6 +28,15 @@ class Load:
     kind: str
     scope: Scope
     remeasure: tuple[str, ...] = ()
+    named: Mapping[str, tuple[str, ...]] | None = None  # by case, the answers to `Name`
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """Run the set-up of a case that was listed with no variant. It answers with their names."""
+
+    case: Benchmark
+    index: int  # of the device
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from opwatch.collector.api.op import Call
 from opwatch.collector.devices.device import Device
 from opwatch.collector.worker.estimates import estimate, standard_error
+from opwatch.collector.worker.outputs import time_host
 from opwatch.collector.worker.protocol import Budget
 
 PRECISION = 0.01  # the width of the estimate's 95% interval, as a fraction of it
@@ -55,6 +56,8 @@ class Sampler:
         call: Call,
         budget: Budget,
         clock: Callable[[], float] = time.perf_counter,
+        *,
+        is_on_stream: bool = True,
     ) -> None:
         self._device = device
         self._call = call
@@ -65,6 +68,14 @@ class Sampler:
         self._is_slow = False
         self.gated = device.asynchronous and not call.syncs
         self.wall_s: list[float] = []
+        if not is_on_stream:
+            self._give_up_device_time()
+
+    def _give_up_device_time(self) -> None:
+        """Host and wall time are then all that is true, and they get the whole budget."""
+        self._host_pass = _Pass(self._device_pass.target_s, self._device_pass.limit_s)
+        self._device_pass.values.clear()
+        self._device_pass.is_done = True
 
     @property
     def device_s(self) -> list[float]:
@@ -94,6 +105,8 @@ class Sampler:
             if not self._is_slow:
                 self._reset()
                 self._is_slow = self._device.time_host(self._call.run)[1] > _SLOW_CALL_S
+                if self._is_slow and not current.values:
+                    start = self._clock()  # it may have had to compile once more
             for _ in range(1 if self._is_slow else _TURN_SAMPLES):
                 self._reset()
                 if on_host:
@@ -103,9 +116,16 @@ class Sampler:
             current.end_turn(self._clock() - start)
             # One hiccup must not cost a quick call its untimed call in every later turn.
             self._is_slow &= (self.wall_s if on_host else self.device_s)[-1] > _SLOW_CALL_S
+            if self._saw_no_work(current):
+                self._give_up_device_time()
         finally:
             if collecting:
                 gc.enable()
+
+    def _saw_no_work(self, current: _Pass) -> bool:
+        if not (current is self._device_pass and current.is_done and self.gated):
+            return False
+        return self._device.launched_nothing(estimate(current.values, current.tick_s))
 
     def _reset(self) -> None:
         if self._call.reset:
@@ -123,7 +143,7 @@ class Sampler:
         return False
 
     def _sample_host(self) -> None:
-        host_s, wall_s = self._device.time_host(self._call.run)
+        host_s, wall_s = time_host(self._call.run, self._device)
         assert host_s is not None
         self.host_s.append(host_s)
         self.wall_s.append(wall_s)

@@ -2,13 +2,15 @@
 
 import hashlib
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Real
 
+from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Op, Work
-from opwatch.collector.api.variants import Job, jobs_of
+from opwatch.collector.api.variants import UNNAMED, Job, Named, jobs_of
 from opwatch.collector.controls import CONTROLS
 from opwatch.collector.devices.device import Device
 from opwatch.collector.worker.loading import blamed_on
@@ -19,10 +21,17 @@ MOST_BENCHMARKS = 100_000
 
 
 def select(
-    ops: Sequence[type[Op]], device: type[Device], scope: Scope, remeasure: Sequence[str] = ()
+    ops: Sequence[type[Op]],
+    device: type[Device],
+    scope: Scope,
+    remeasure: Sequence[str] = (),
+    named: Named | None = None,
 ) -> list[Job]:
-    """The controls, then what the scope or the ids to re-measure keep, in the suite's order."""
-    controls, jobs = _expand(CONTROLS, device), _expand(ops, device)
+    """The controls, then what the scope or the ids to re-measure keep, in the suite's order.
+
+    If some cases might be kept whose variants are not yet `named`, it gives those alone.
+    """
+    controls, jobs = _expand(CONTROLS, device), _expand(ops, device, named)
     if not jobs:
         raise BadInput(f"No op in the suite has a variant for the {device.kind} device.")
     counts = Counter(job.benchmark.id for job in jobs)
@@ -30,6 +39,8 @@ def select(
         raise BadInput(
             f"Duplicate benchmark id {twice}: two ops share a name, or a value is listed twice."
         )
+    if unnamed := _to_be_named(jobs, scope, remeasure):
+        return unnamed
     if remeasure:
         if unknown := set(remeasure) - {job.benchmark.id for job in controls + jobs}:
             raise BadInput(f"Cannot re-measure {min(unknown)}: the suite has no such benchmark.")
@@ -45,25 +56,43 @@ def select(
     return controls + jobs
 
 
+def _to_be_named(jobs: Sequence[Job], scope: Scope, remeasure: Sequence[str]) -> list[Job]:
+    """Naming runs a set-up, so it is spared where no name could bring the case into scope."""
+    starts = [re.split(r"[*?]", glob)[0] for glob in remeasure or scope.filters] or [""]
+    if scope.quick and not (scope.filters or remeasure):
+        jobs = _smallest_cases(jobs)
+    return [
+        job
+        for job in jobs
+        if job.benchmark.variant == UNNAMED
+        and any(
+            job.benchmark.case.startswith(s) or s.startswith(job.benchmark.case) for s in starts
+        )
+        and (scope.filters or not scope.shard or in_shard(job.benchmark.case, scope.shard))
+    ]
+
+
 def in_shard(case: str, shard: Shard) -> bool:
     """By a hash of the case: its variants stay together, and a new op moves no other."""
     number = int.from_bytes(hashlib.sha256(case.encode()).digest()[:8])
     return number % shard.count == shard.index - 1
 
 
-def _expand(ops: Iterable[type[Op]], device: type[Device]) -> list[Job]:
+def _expand(ops: Iterable[type[Op]], device: type[Device], named: Named | None = None) -> list[Job]:
     jobs: list[Job] = []
     for op in ops:
         with blamed_on(f"Cannot list the cases of {op.__name__}"):
             for case in op.cases():
                 _size(case)  # a faulty work model is refused now, not after hours of measuring
-                jobs += jobs_of(case, device)
+                jobs += jobs_of(case, device, named)
                 if len(jobs) > MOST_BENCHMARKS:
                     raise ValueError(f"a suite may have at most {MOST_BENCHMARKS:,} benchmarks")
     return jobs
 
 
 def _size(case: Op) -> float:
+    if isinstance(case, FunctionOp):
+        return case.size()
     work = case.work()
     if not isinstance(work, Work):
         raise TypeError(f"work() must return a Work, not {type(work).__name__}")

@@ -1,35 +1,46 @@
 """Sets a variant up and checks its answer, so that only right answers are ever timed."""
 
-import inspect
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Arrays, Call, Op, Skip, Tolerance, as_tuple
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
+from opwatch.collector.worker.functions import (
+    Examined,
+    FunctionCase,
+    as_call,
+    first_value,
+    seed_of,
+)
 from opwatch.collector.worker.gradients import check_gradient
 from opwatch.collector.worker.mismatch import EXACT, default_tolerance, mismatch
+from opwatch.collector.worker.outputs import (
+    BrokenContract,
+    OnHost,
+    Waited,
+    WrongAnswer,
+    call_counting_memory,
+    call_once,
+    leaves,
+    on_host,
+    overwrite,
+)
 from opwatch.model.result import Result, Status
 
 _LONGEST_REASON = 1000
+_ESCAPE_PROBES = 3  # one late wait may be a descheduled host
 
 Observer = Callable[[Any, Any, Tolerance], object]
 """It is shown each output, with its reference on the host and its tolerance."""
-
-
-class WrongAnswer(Exception):
-    """The variant ran, and its answer is not the reference's."""
-
-
-class BrokenContract(Exception):
-    """An op or a variant does not do what the collector needs of it."""
 
 
 class CaseData:
@@ -38,28 +49,34 @@ class CaseData:
     def __init__(self, case: Op, device: Device, inputs: Arrays | None = None) -> None:
         self.case = case
         self.device = device
+        self.function = FunctionCase(case, device) if isinstance(case, FunctionOp) else None
+        device.frameworks.enter({})
         if inputs is None:
-            # Seeded by the op's name alone, so that a new axis leaves the data as it was.
-            inputs = case.inputs(np.random.default_rng(zlib.crc32(case.op_name.encode())))
+            device.frameworks.seed(seed_of(case))
+            inputs = case.inputs(np.random.default_rng(seed_of(case)))
         self.host_inputs = tuple(map(_read_only, as_tuple(inputs)))
 
     @cached_property
     def inputs(self) -> Arrays:
-        upload = self.device.to_device
-        return tuple(upload(x) if isinstance(x, np.ndarray) else x for x in self.host_inputs)
+        return tuple(map(self._upload, self.host_inputs))
+
+    def _upload(self, value: Any) -> Any:
+        if framework := self.device.frameworks.owner(value):
+            return framework.to_device(value)
+        return self.device.to_device(value) if isinstance(value, np.ndarray) else value
 
     @cached_property
-    def reference(self) -> Arrays:
+    def reference(self) -> tuple[OnHost, ...]:
         if self.case.gradient() is not None and (reason := check_gradient(self.case)):
             raise WrongAnswer(reason)
         answer = self.case.reference(self.host_inputs)
         if answer is None:
             raise BrokenContract("reference() returned nothing")
-        return tuple(map(np.asarray, as_tuple(answer)))
+        return tuple(on_host(each, self.device) for each in as_tuple(answer))
 
     @cached_property
     def device_reference(self) -> Arrays:
-        return self._resident(self.reference)
+        return self._resident(tuple(each.values for each in self.reference))
 
     @cached_property
     def _pristine(self) -> Arrays:
@@ -74,11 +91,15 @@ class CaseData:
         """Undo any change to the shared inputs, and say whether there was one."""
         if "inputs" not in vars(self):
             return False
-        changed = False
+        changed, device = False, self.device
         for shared, pristine in zip(self.inputs, self._pristine, strict=True):
-            if self.device.is_array(shared) and mismatch(self.device.xp, shared, pristine, EXACT):
+            if device.is_array(shared) and mismatch(device.xp, shared, pristine, EXACT):
                 shared[...] = pristine
                 changed = True
+            elif device.frameworks.owner(shared):
+                now, before = (on_host(each, device).values for each in (shared, pristine))
+                if mismatch(np, now, before, EXACT):
+                    changed |= overwrite(shared, before, device)
         return changed
 
 
@@ -93,77 +114,108 @@ def _read_only(value: Any) -> Any:
 class Verified:
     call: Call
     first_call_s: float  # with the set-up, where kernels are compiled and plans are built
-    peak_bytes: int  # of the second call, since the first may fill caches that later ones reuse
+    peak_bytes: int | None  # of the second call, since the first may fill caches for later ones
+    is_checked: bool  # False where there was no reference
+    is_on_stream: bool  # False where events on our stream cannot time it
+    enter: Callable[[], None]  # before each turn: the frameworks' settings, as its set-up left them
+    # One more call's outputs, each with its tolerance, or None if it differs from call to call.
+    answer: Callable[[], tuple[tuple[NDArray[Any], Tolerance | None], ...]]
 
 
 @contextmanager
 def set_up(job: Job, data: CaseData) -> Iterator[Call]:
     """Run a variant's set-up and, on leaving, its teardown."""
-    inputs = data.host_inputs if job.host_inputs else data.inputs
-    arguments = (job.case, data.device, inputs)
     with ExitStack() as stack:
-        made = job.method(*arguments, **job.knobs)
-        if inspect.isgenerator(made):
-            steps = made
-            made = next(steps, None)
-            # Resumed rather than thrown into, so that a teardown needs no `finally`.
-            stack.callback(next, steps, None)
-        if not (isinstance(made, Call) or callable(made)):
-            raise BrokenContract(
-                f"a variant returns the callable to time, but this gave {type(made).__name__}"
-            )
-        yield made if isinstance(made, Call) else Call(made)
-
-
-def call_once(call: Call, device: Device) -> Arrays:
-    if call.reset:
-        call.reset()
-    returned = call.run()
-    device.synchronize()
-    return _outputs(call, returned)
-
-
-def _call_counting_memory(call: Call, device: Device) -> tuple[Arrays, int]:
-    if call.reset:
-        call.reset()
-    returned: list[object] = []
-    peak_bytes = device.allocated_bytes(lambda: returned.append(call.run()))
-    return _outputs(call, *returned), peak_bytes
-
-
-def _outputs(call: Call, returned: object) -> Arrays:
-    outputs = returned if call.outputs is None else call.outputs
-    return () if outputs is None else as_tuple(outputs)
+        if data.function:
+            yield stack.enter_context(data.function.set_up(job.benchmark.variant))
+            return
+        inputs = data.host_inputs if job.host_inputs else data.inputs
+        made = job.method(job.case, data.device, inputs, **job.knobs)
+        yield as_call(first_value(made, stack))
 
 
 def verify(job: Job, data: CaseData, stack: ExitStack, observe: Observer | None = None) -> Verified:
-    """Set a variant up on `stack`, and check two calls of it.
+    """Set a variant up on `stack`, check its answer, and find out how it can be timed."""
+    device = data.device
+    if data.function:
+        examined = data.function.verify(job.benchmark.variant, stack)
+    else:
+        examined = _examine(job, data, stack, observe)
+    call = examined.call
+    if device.frameworks.on_own_stream(examined.outputs):
+        call = replace(call, run=Waited(call.run, device))
+    escapes = device.asynchronous and (
+        isinstance(call.run, Waited) or all(_outlasts(call, device) for _ in range(_ESCAPE_PROBES))
+    )
+    return Verified(
+        call,
+        examined.first_call_s,
+        examined.peak_bytes,
+        examined.is_checked,
+        is_on_stream=not escapes,
+        enter=partial(device.frameworks.enter, device.frameworks.switches()),
+        answer=partial(_answer, call, data, examined.repeats),
+    )
+
+
+def _outlasts(call: Call, device: Device) -> bool:
+    if call.reset:
+        call.reset()
+    return device.outlasts_stream(call.run)
+
+
+def _answer(
+    call: Call, data: CaseData, repeats: bool
+) -> tuple[tuple[NDArray[Any], Tolerance | None], ...]:
+    device = data.device
+    device.frameworks.seed(seed_of(data.case) ^ 1)
+    outputs = [on_host(each, device, copy=True) for each in leaves(call_once(call, device), device)]
+
+    def tolerance(output: OnHost) -> Tolerance:
+        if data.function:
+            return call.tolerance or data.function.tolerance(output, output)
+        return _tolerance(output, output, call, data)
+
+    return tuple((each.values, tolerance(each) if repeats else None) for each in outputs)
+
+
+def _examine(job: Job, data: CaseData, stack: ExitStack, observe: Observer | None) -> Examined:
+    """Check two calls of an op's variant against its reference.
 
     Fresh buffers are poisoned, so that what another variant left in memory cannot pass. Then the
     outputs are spoiled before a second call, which catches work done in the set-up alone, and a
     call that is right only once. That call is not timed, so its memory is counted.
     """
     device = data.device
+    device.frameworks.enter({})
     if not job.host_inputs:
         _ = data.inputs  # uploaded before the clock starts
     try:
         with device.poisoning():
             start = time.perf_counter()
             call = stack.enter_context(set_up(job, data))
-            outputs = call_once(call, device)
+            outputs = _listed(call_once(call, device))
+            device.frameworks.wait(outputs)
             first_call_s = time.perf_counter() - start
         _check(outputs, call, data, "", observe)
-        for output in outputs:
-            _spoil(output, data)
+        # What cannot be spoiled is kept, to see whether the very same comes back.
+        kept = tuple(output for output in outputs if not _spoil(output, data))
         del outputs
         with device.poisoning():
-            outputs, peak_bytes = _call_counting_memory(call, device)
+            returned, peak_bytes = call_counting_memory(call, device, kept)
+        outputs = _listed(returned)
+        if any(output is earlier for output in outputs for earlier in kept):
+            raise WrongAnswer("on the second call, it handed back the array of the first")
         _check(outputs, call, data, "on the second call, ", observe)
     except WrongAnswer:
         _require_unchanged(data)
         raise
     _require_unchanged(data)
-    return Verified(call, first_call_s, peak_bytes)
+    return Examined(call, first_call_s, peak_bytes, outputs, is_checked=True, repeats=True)
+
+
+def _listed(outputs: object) -> Arrays:
+    return () if outputs is None else as_tuple(outputs)
 
 
 def _require_unchanged(data: CaseData) -> None:
@@ -184,18 +236,16 @@ def _check(
             f" and the reference {len(data.reference)}{hint}"
         )
     problems = []
-    for index, output in enumerate(outputs):
-        if isinstance(output, data.device.xp.ndarray):
+    for index, (output, wanted) in enumerate(zip(outputs, data.reference, strict=True)):
+        if data.device.xp is not np and isinstance(output, data.device.xp.ndarray):
             xp, reference = data.device.xp, data.device_reference[index]
+            tolerance = _tolerance(output, wanted, call, data)
         else:
-            xp, reference, output = np, data.reference[index], np.asarray(output)
-        tolerance = (
-            call.tolerance
-            or data.case.tolerance()
-            or default_tolerance(output, reference, data.host_inputs)
-        )
+            got = on_host(output, data.device)
+            xp, reference, output = np, wanted.values, got.values
+            tolerance = _tolerance(got, wanted, call, data)
         if observe:
-            observe(output, data.reference[index], tolerance)
+            observe(output, wanted.values, tolerance)
         if problem := mismatch(xp, output, reference, tolerance):
             which = f"output {index + 1}: " if len(outputs) > 1 else ""
             problems.append(f"{when}{which}{problem}")
@@ -203,21 +253,39 @@ def _check(
         raise WrongAnswer(problems[0])
 
 
-def _spoil(output: Any, data: CaseData) -> None:
-    """Make every entry of a right output wrong, unless it is a view of an input."""
-    if not data.device.is_array(output):
-        return
-    xp = np if isinstance(output, np.ndarray) else data.device.xp
+def _tolerance(output: Any, reference: Any, call: Call, data: CaseData) -> Tolerance:
+    return (
+        call.tolerance
+        or data.case.tolerance()
+        or default_tolerance(output, reference, data.host_inputs)
+    )
+
+
+def _spoil(output: Any, data: CaseData) -> bool:
+    """Make every entry of a right output wrong, unless it is a view of an input.
+
+    It returns False for the tensor of a framework that lets nothing be written, as JAX does.
+    """
+    device, shared = data.device, vars(data).get("inputs", ())
+    if framework := device.frameworks.owner(output):
+        if any(framework.owns(x) and framework.shares_memory(output, x) for x in shared):
+            return True
+        values = on_host(output, device).values
+        spoiled = np.full_like(values, np.nan) if values.dtype.kind in "fc" else np.invert(values)
+        return overwrite(output, spoiled, device)
+    if not device.is_array(output):
+        return True
+    xp = np if isinstance(output, np.ndarray) else device.xp
     if xp is np and not output.flags.writeable:
-        return
-    inputs = (x for x in vars(data).get("inputs", ()) if isinstance(x, xp.ndarray))
-    if any(xp.may_share_memory(output, x) for x in inputs):
-        return
-    if output.dtype.kind in "fc":
-        output[...] = np.nan
-    else:
+        return True
+    if any(xp.may_share_memory(output, x) for x in shared if isinstance(x, xp.ndarray)):
+        return True
+    if output.dtype.kind in "biu":
         xp.invert(output, out=output)
-    data.device.synchronize()
+    else:
+        output[...] = np.nan
+    device.synchronize()
+    return True
 
 
 def describe(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from opwatch.collector.api.function import benchmark
     from opwatch.collector.api.op import Call, Gradient, Op, Skip, Tolerance, Work, axis
     from opwatch.collector.api.variants import variant
     from opwatch.collector.devices.device import Cpu, Cuda, Device
@@ -31,6 +32,7 @@ __all__ = [
     "Unavailable",
     "Work",
     "axis",
+    "benchmark",
     "connect",
     "variant",
 ]
@@ -38,6 +40,7 @@ __all__ = [
 _HOMES = {
     "collector.devices.device": ("Cpu", "Cuda", "Device"),
     "collector.api.op": ("Call", "Gradient", "Op", "Skip", "Tolerance", "Work", "axis"),
+    "collector.api.function": ("benchmark",),
     "collector.api.variants": ("variant",),
     "history.history": ("History", "connect"),
     "history.run_log": ("RunLog",),

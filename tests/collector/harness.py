@@ -5,10 +5,12 @@ from functools import cache
 
 import numpy as np
 
+from opwatch.collector.api.op import as_tuple
 from opwatch.collector.api.variants import jobs_of
 from opwatch.collector.devices.cpu import CpuDevice
 from opwatch.collector.devices.host_compiler import NO_COMPILER
 from opwatch.collector.worker import verification
+from opwatch.collector.worker.outputs import call_once
 from opwatch.model.result import Result, Status
 from tests.support import require
 
@@ -53,7 +55,7 @@ def outputs_of(case, variant, inputs, device=None, kind=None):
     job = _jobs(case, device, variant, kind)[0]
     data = verification.CaseData(case, device, inputs)
     with device.poisoning(), verification.set_up(job, data) as call:
-        outputs = verification.call_once(call, device)
+        outputs = as_tuple(call_once(call, device))
         return tuple(np.array(device.to_host(output)) for output in outputs)
 
 

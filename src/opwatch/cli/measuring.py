@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -31,17 +30,20 @@ class Choosing:
         ),
     ] = "auto"
     suites: Annotated[
-        list[Path] | None,
-        _option("--suite", "FILE", "Your own ops, in place of the built-in ones. May repeat."),
+        list[str] | None,
+        _option(
+            "--suite",
+            "FILE|torch|collectives",
+            "Your own ops, or a built-in suite, in place of the default one. May repeat.",
+        ),
     ] = None
     globs: GlobsOption = None
     quick: Annotated[bool, typer.Option("--quick", help="Only each op's smallest cases.")] = False
     shard: Annotated[str | None, _option("--shard", "I/N", "Only part I of N, from 1.")] = None
 
     def scope(self) -> Scope:
-        suites = tuple(map(str, self.suites or []))
         shard = None if self.shard is None else _parse_shard(self.shard)
-        return Scope(suites, tuple(self.globs or []), self.quick, shard)
+        return Scope(tuple(self.suites or []), tuple(self.globs or []), self.quick, shard)
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,8 @@ def _glob(glob: str) -> re.Pattern[str]:
     return re.compile(translate(glob.replace("[", "[[]")))
 
 
+DEFAULT_VARIANT = "default"  # of a `@benchmark` that returns one callable
+
 # Every collected run measures these, to tell a slow machine from a slow op.
 CONTROL_EMPTY = "control_empty"
 CONTROL_COPY = "control_copy"

@@ -77,8 +77,8 @@ class Behaviour:
 _BEHAVIOURS: dict[Metric, Behaviour] = {}
 
 
-def _built_in(name: str, unit: str, behaviour: Behaviour) -> Metric:
-    metric = Metric(name, unit)
+def _built_in(name: str, unit: str, behaviour: Behaviour, better: Better = Better.LOWER) -> Metric:
+    metric = Metric(name, unit, better)
     _BEHAVIOURS[metric] = behaviour
     return metric
 
@@ -95,6 +95,13 @@ DEVICE_PER_STEP = _built_in(
     "device_per_step", SECONDS, Behaviour("device time per step", sum_of=DEVICE)
 )
 HOST_PER_STEP = _built_in("host_per_step", SECONDS, Behaviour("host time per step", sum_of=HOST))
+# Of a collective, as nccl-tests defines it: the rate that each link between two ranks must carry.
+BUS_BANDWIDTH = _built_in(
+    "bus_bandwidth",
+    f"{BYTES}/{SECONDS}",
+    Behaviour("bus bandwidth", follows_time=True),
+    Better.HIGHER,
+)
 
 CALL_TIMES = (DEVICE, HOST, WALL)
 PER_STEP = {DEVICE: DEVICE_PER_STEP, HOST: HOST_PER_STEP}

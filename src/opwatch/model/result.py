@@ -32,6 +32,8 @@ class Flag(StrEnum):
     SHARED = "shared"  # another process was on the card
     UNGATED = "ungated"  # the gate timed out, so device time includes the launch
     CACHED = "cached"  # the buffers are under four times the last-level cache
+    UNVERIFIED = "unverified"  # there was no reference to check the answer against
+    OFF_STREAM = "off_stream"  # the work was not on the stream that is timed: no device time
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ def timer(log):
         return lambda: log.append(f"{name}, {'open' if flags[OPEN] else 'closed'}")
 
     steps = ("launch_gate", "launch_load", "flush_cache", "record_start", "record_end")
-    callables = {name: logged(name) for name in (*steps, "synchronize")}
+    callables = {name: logged(name) for name in (*steps, "synchronize", "synchronize_stream")}
     return StreamTimer(flags=flags, elapsed_s=lambda: 0.25, **callables)
 
 

@@ -25,6 +25,7 @@ if _cudnn := os.environ.get("STAND_IN_CUDNN"):
     library._candidates = lambda: [_cudnn]
 
 _state = SimpleNamespace(allocator=None, gate=None, sticky=None, host_memory=[], busy_ns=0)
+_state.elsewhere_s = 0  # of work on another stream, which only a wait for the device waits for
 _NAME = b"NVIDIA Stand-in" + (b" MIG 1g.10gb" if "STAND_IN_MIG" in os.environ else b"")
 _CAPABILITY = os.environ.get("STAND_IN_CAPABILITY", "90")
 _ATTRIBUTES = {
@@ -155,6 +156,13 @@ def _gate(grid, block, args, *, shared_mem):
 
 
 def _synchronize():
+    _wait_for_gate()
+    if _state.elsewhere_s:
+        time.sleep(_state.elsewhere_s)
+        _state.elsewhere_s = 0
+
+
+def _wait_for_gate():
     if _state.sticky:
         raise RuntimeError(_state.sticky)
     gate, _state.gate = _state.gate, None
@@ -192,6 +200,9 @@ class _Stream:
 
     __enter__ = use
 
+    def synchronize(self):
+        _wait_for_gate()
+
 
 class _Event:
     def record(self, stream):
@@ -199,6 +210,7 @@ class _Event:
         self._at_ns = (time.perf_counter_ns() + _state.busy_ns) // tick_ns * tick_ns
 
 
+random = SimpleNamespace(reset_states=lambda: None)
 cuda = SimpleNamespace(
     Device=lambda: SimpleNamespace(compute_capability=_CAPABILITY),
     Stream=_Stream,

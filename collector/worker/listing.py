@@ -1,0 +1,56 @@
+"""The collector's end of loading a suite: a worker that has it, and the benchmarks in scope."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from opwatch.collector.worker.process import WorkerLost, WorkerProcess
+from opwatch.collector.worker.protocol import Load, Name
+from opwatch.model.benchmark import DEFAULT_VARIANT, Benchmark
+from opwatch.model.errors import BadInput, Unavailable
+
+_SHORTEST_LOAD_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    worker: WorkerProcess  # it has run no set-up, and is the caller's to close
+    benchmarks: list[Benchmark]
+    load: Load  # it gives the next worker the same benchmarks at once
+
+
+def load_suite(
+    start: Callable[[], WorkerProcess], load: Load, index: int, timeout_s: float
+) -> Listed:
+    """Where only a set-up can name its variants, it runs in a worker that is then thrown away.
+
+    What it compiled or allocated there cannot reach a time, and a crash costs one case.
+    """
+    while True:
+        with ExitStack() as stack:
+            worker = stack.enter_context(start())
+            benchmarks = _ask_to_load(worker, load, timeout_s)
+            unnamed = [each for each in benchmarks if not each.variant]
+            if not unnamed:
+                stack.pop_all()
+                return Listed(worker, benchmarks, load)
+            named = dict(load.named or {})
+            with suppress(WorkerLost):
+                for each in unnamed:
+                    named[each.case] = (DEFAULT_VARIANT,)
+                    names = tuple(
+                        map(str, worker.ask(Name(each, index), max(timeout_s, _SHORTEST_LOAD_S)))
+                    )
+                    named[each.case] = names or named[each.case]
+            load = replace(load, named=named)
+
+
+def _ask_to_load(worker: WorkerProcess, load: Load, timeout_s: float) -> list[Benchmark]:
+    try:
+        answers = worker.ask(load, max(timeout_s, _SHORTEST_LOAD_S))
+        return [answer for answer in answers if isinstance(answer, Benchmark)]
+    except WorkerLost as lost:
+        if not load.scope.suites:
+            raise Unavailable(f"The built-in suite does not import: {lost}.") from None
+        suites = ", ".join(load.scope.suites)
+        raise BadInput(f"The suite {suites} does not import: {lost}.") from None
