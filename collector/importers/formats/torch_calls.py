@@ -46,7 +46,7 @@ class Work:
     @property
     def is_untimed(self) -> Bools:
         """CUPTI writes zeros where it lost a record's timestamps."""
-        return np.logical_and(self.start <= 0, self.duration == 0)
+        return np.asarray((self.start <= 0) & (self.duration == 0))
 
 
 def attribute(events: Events) -> tuple[Calls, Work]:

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from opwatch.collector.run_file import RunFileWriter
 from opwatch.history.history import History
 from opwatch.history.references import RunChoice, choose_runs
-from opwatch.history.tables.results import measurements_tables, results_tables
+from opwatch.history.tables.results import measurements_tables, result_columns, results_tables
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.csv_text import MEASUREMENT_COLUMNS, RESULT_COLUMNS
 from opwatch.model.errors import BadInput
@@ -46,7 +46,7 @@ TOOLS = ["nvbench.json", "google.json", "pytest.json", "trace.json", "op_stats.c
 
 def export(history):
     runs = choose_runs(history.runs, RunChoice())
-    return b"".join(csv_chunks(results_tables(history.measured, runs), RESULT_COLUMNS))
+    return b"".join(csv_chunks(results_tables(history.measured, runs), result_columns(runs)))
 
 
 def export_measurements(history):
