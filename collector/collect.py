@@ -69,7 +69,7 @@ class Request:
 def list_benchmarks(device: str, scope: Scope) -> list[Benchmark]:
     """List what `prepare` would measure, controls included. It needs no GPU."""
     choice = choose(device)
-    load = Load(choice.kind, _absolute(scope))
+    load = Load(choice.kind, absolute_scope(scope))
     listed = load_suite(WorkerProcess, load, choice.index, DEFAULT_TIMEOUT_S)
     listed.worker.close()
     return listed.benchmarks
@@ -84,7 +84,11 @@ def prepare(request: Request) -> "Collection":
     return Collection(request, choose(request.device))
 
 
-def _absolute(scope: Scope) -> Scope:
+def worker_settings(kind: str) -> Mapping[str, str]:
+    return _CPU_SETTINGS if kind == "cpu" else {}
+
+
+def absolute_scope(scope: Scope) -> Scope:
     # Links are not followed: /srv/current/suite.py is the same suite after each deployment.
     suites = (
         suite if suite in NAMED_SUITES else os.path.normpath(Path(suite).expanduser().absolute())
@@ -97,7 +101,7 @@ class Collection:
     """A run that is ready to measure. Leaving the context ends its worker."""
 
     def __init__(self, request: Request, choice: DeviceChoice) -> None:
-        scope = _absolute(request.scope)
+        scope = absolute_scope(request.scope)
         self._request = request
         self._choice = choice
         self._load = Load(choice.kind, scope, request.remeasure)
@@ -160,8 +164,7 @@ class Collection:
 
     def _start(self) -> tuple[list[Benchmark], Opened]:
         with ExitStack() as stack:
-            settings = _CPU_SETTINGS if self._choice.kind == "cpu" else None
-            start = partial(WorkerProcess, settings)
+            start = partial(WorkerProcess, worker_settings(self._choice.kind))
             listed = load_suite(start, self._load, self._choice.index, self._request.timeout_s)
             worker, self._load = stack.enter_context(listed.worker), listed.load
             try:

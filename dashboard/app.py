@@ -11,6 +11,7 @@ from opwatch.dashboard.views import (
     compare,
     cudnn,
     decisions,
+    experiments,
     history,
     incident_detail,
     op_stats,
@@ -30,6 +31,7 @@ _VIEWS: dict[Page, Callable[[Visit], None]] = {
     Page.UNROLLING: unrolling.draw,
     Page.CUDNN: cudnn.draw,
     Page.COMPARE: compare.draw,
+    Page.EXPERIMENTS: experiments.draw,
     Page.RUNS: runs.draw,
 }
 _JUDGING = (Page.OVERVIEW, Page.INCIDENT, Page.HISTORY, Page.CUDNN, Page.COMPARE)
@@ -50,7 +52,7 @@ def _draw_page(site: Site, page: Page) -> None:
     decisions.show_failure()
     try:
         visit = Visit(site, afresh=url.just_arrived())
-        if visit.is_empty:
+        if visit.is_empty and page is not Page.EXPERIMENTS:  # an experiment needs no history
             _draw_empty(site, page)
             return
         if site.history.runs.any_simulated():
@@ -68,6 +70,8 @@ def _draw_page(site: Site, page: Page) -> None:
 def _draw_empty(site: Site, page: Page) -> None:
     same = " Point the first two at it with --db." if site.history.settings.db else ""
     text.title(page.label, f"There are no runs in {site.history.name} yet.{same}")
+    if site.history.experiments.latest():
+        link(Page.EXPERIMENTS, "See its experiments")
     ways = {
         "Measure this machine": ("Each op at its smallest size.", "opwatch collect --quick"),
         "Import results": ("Another tool's benchmarks, or a profile.", "opwatch import FILE"),

@@ -15,6 +15,7 @@ class Page(Enum):
     UNROLLING = "unrolling", "Unrolling"
     CUDNN = "cudnn", "cuDNN"
     COMPARE = "compare", "Compare"
+    EXPERIMENTS = "experiments", "Experiments"
     RUNS = "runs", "Runs"
 
     def __init__(self, path: str, label: str) -> None:

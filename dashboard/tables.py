@@ -22,7 +22,17 @@ _ROW_PX = 32
 _HEADER_PX = 36
 _LETTER_PX = 6.6
 _CHIP_COLOURS = {
-    "red": ("broken", "regression", "slower", "worse", "wrong", "failed", "stale", "blind"),
+    "red": (
+        "broken",
+        "regression",
+        "slower",
+        "worse",
+        "wrong",
+        "failed",
+        "stale",
+        "blind",
+        "found",
+    ),
     "orange": (
         "missing",
         "suspect",
@@ -32,6 +42,7 @@ _CHIP_COLOURS = {
         "throttled",
         "shared",
         "flaky",
+        "range",
     ),
     "green": ("improvement", "faster", "better", "recovered", "healthy"),
 }

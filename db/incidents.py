@@ -10,8 +10,9 @@ from sqlalchemy import Connection, func, select
 from opwatch.db.bulk import batches
 from opwatch.db.database import Database
 from opwatch.db.decisions import decision_from
-from opwatch.db.schema import decisions, findings, incidents, testbeds
+from opwatch.db.schema import attributions, decisions, findings, incidents, testbeds
 from opwatch.db.values import read_record, text
+from opwatch.model.attribution import Attribution
 from opwatch.model.derived import Period, StoredFinding, StoredIncident
 from opwatch.model.explanation import Explanation
 from opwatch.model.finding import Finding, Kind, State
@@ -38,7 +39,8 @@ def read_incidents(
         select(*incidents.c["number", "source", "workload", "state", "summary"])
         .add_columns(testbeds.c.name, testbeds.c.model, testbeds.c.retired)
         .add_columns(*decisions.c["choice", "who", "at", "note", "ceiling"])
-        .select_from(incidents.join(testbeds))
+        .add_columns(attributions.c.records)
+        .select_from(incidents.join(testbeds).outerjoin(attributions))
         .outerjoin(decisions, decisions.c.id == _LAST_DECISION)
         .order_by(incidents.c.number)
     )
@@ -145,4 +147,5 @@ def _incident_from(row: Any) -> Incident:
         row.retired,
         row.ceiling,
         workload=row.workload,
+        attributions=tuple(read_record(Attribution, each) for each in row.records or ()),
     )

@@ -274,3 +274,23 @@ notifications = Table(
     Column("sent", Boolean, nullable=False),
     Column("claimed_at", UtcTime),
 )
+
+# No part of any series, so its testbed is in the record and need not be a row of `testbeds`.
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("started_at", UtcTime, nullable=False),
+    Column("resume_key", Text),  # of an unfinished bisection: a hash of what it was asked
+    Column("outline", JSON, nullable=False),  # apart, so that a list of them reads no record
+    Column("record", JSON, nullable=False),
+)
+
+attributions = Table(
+    "attributions",
+    metadata,
+    Column(
+        "incident", Integer, ForeignKey("incidents.number"), primary_key=True, autoincrement=False
+    ),
+    Column("records", JSON, nullable=False),
+)

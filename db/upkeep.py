@@ -9,7 +9,7 @@ from sqlalchemy import JSON, Connection, Row, Table, delete, func, insert, selec
 
 from opwatch.db.bulk import insert_rows
 from opwatch.db.database import Database
-from opwatch.db.schema import UtcTime, metadata, runs, samples, testbeds
+from opwatch.db.schema import UtcTime, experiments, metadata, runs, samples, testbeds
 from opwatch.model.errors import BadInput
 
 _ROWS_AT_ONCE = 5_000
@@ -23,7 +23,7 @@ def copy_database(source: Database, destination: Database) -> dict[str, int]:
     Gives the number of rows of each table. Collectors may go on writing to the source.
     """
     with source.reading() as reading:
-        if not _has_rows(reading, testbeds):
+        if not (_has_rows(reading, testbeds) or _has_rows(reading, experiments)):
             raise BadInput(f"{source.name} has no runs to copy. Is --db right?")
     copied = dict.fromkeys(metadata.tables, 0)
     with destination.writing() as writing, closing(_contents(source)) as contents:

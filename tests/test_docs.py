@@ -13,6 +13,7 @@ from opwatch.cli.app import app
 from opwatch.history.tables.differences import COMPARE_COLUMNS
 from opwatch.history.tables.findings import FINDING_COLUMNS
 from opwatch.model.csv_text import MEASUREMENT_COLUMNS, RESULT_COLUMNS
+from opwatch.reports.tables.experiment_tables import BISECT_COLUMNS
 from opwatch.reports.tables.op_stats import STATS_COLUMNS
 from opwatch.reports.tables.unrolling import UNROLLING_COLUMNS
 from opwatch.settings import load_settings
@@ -97,6 +98,7 @@ def test_settings_examples_load_and_change_something(block, tmp_path):
         ("Unrolling", UNROLLING_COLUMNS),
         ("Findings", FINDING_COLUMNS),
         ("Comparisons", COMPARE_COLUMNS),
+        ("Bisections", BISECT_COLUMNS),
     ],
 )
 def test_the_csv_reference_has_exactly_the_columns(heading, columns):

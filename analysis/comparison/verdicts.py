@@ -1,7 +1,7 @@
 """Each benchmark's change between two sides, with an interval and a verdict."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opwatch.analysis.comparison.sides import Noises, Reading, Side
@@ -18,7 +18,7 @@ from opwatch.model.stored import StoredRun
 _Z = 1.96
 _MEDIAN_COST = 1.25  # a median's standard error over a mean's
 _MOST_RUNS_ADVISED = 30
-_WIDEST = 10.0  # in the logarithm: it already says nothing, and a wider one can overflow
+WIDEST = 10.0  # in the logarithm: it already says nothing, and a wider one can overflow
 # A process's samples share its luck with clocks, memory placement and neighbours, so they cannot
 # show it. Until other runs do, a change must clear their spread by this factor as well.
 _PROCESS_LUCK = 1.75
@@ -44,10 +44,9 @@ class Judge:
             difference
             for _, benchmark in sorted(every.items())
             if (not globs or benchmark.matches(globs)) and not self.rules.is_muted(benchmark)
-            for difference in _without_echoes(list(self._of_benchmark(benchmark, metrics)))
+            for difference in without_echoes(list(self._of_benchmark(benchmark, metrics)))
         ]
-        ranks = {verdict: rank for rank, verdict in enumerate(Verdict)}
-        return sorted(found, key=lambda d: (ranks[d.verdict], -abs(d.change or 0)))
+        return in_table_order(found)
 
     def _of_benchmark(self, benchmark: Benchmark, metrics: list[Metric]) -> Iterator[Difference]:
         before, after = self.before, self.after
@@ -87,7 +86,7 @@ class Judge:
     ) -> Difference:
         threshold = self.rules.threshold(benchmark, metric)
         basis, error = self._error(benchmark, metric, old, new)
-        change = _log_ratio(old.value, new.value)
+        change = log_ratio(old.value, new.value)
         large, remedy = passes(change, threshold), None
         luck = math.log(_PROCESS_LUCK) if basis is Basis.SAMPLES else 0
         if not large:
@@ -102,7 +101,7 @@ class Judge:
             _alike(a, b) for a in old.modes() for b in new.modes()
         ):
             remedy = "measure both sides with one timing method, and both gated or both not"
-        verdict = Verdict.UNCLEAR if remedy else _moved(metric, change) if large else Verdict.SAME
+        verdict = Verdict.UNCLEAR if remedy else moved(metric, change) if large else Verdict.SAME
         low = high = None
         if basis in (Basis.HISTORY, Basis.SAMPLES) and old.value:
             width = error + luck * large
@@ -124,17 +123,22 @@ class Judge:
             noise, count = past
             variance = sum((_MEDIAN_COST**2 if s.runs > 2 else 1) / s.runs for s in (old, new))
             # As Student's t would, this allows for the noise being estimated from few runs.
-            return Basis.HISTORY, min((_Z + 5 / (count + 1)) * noise * math.sqrt(variance), _WIDEST)
+            return Basis.HISTORY, min((_Z + 5 / (count + 1)) * noise * math.sqrt(variance), WIDEST)
         if metric.behaviour.exact:
             return Basis.EXACT, 0.0
         results = (self.results_of(side.last).get(benchmark.id) for side in (old, new))
         if known := [spread for result in results if result and (spread := result.spread(metric))]:
             # Not divided by the number of samples, since they are not independent of each other.
-            return Basis.SAMPLES, min(_Z * math.hypot(known[0], known[-1]), _WIDEST)
+            return Basis.SAMPLES, min(_Z * math.hypot(known[0], known[-1]), WIDEST)
         return Basis.NONE, 0.0
 
 
-def _without_echoes(own: list[Difference]) -> list[Difference]:
+def in_table_order(differences: Iterable[Difference]) -> list[Difference]:
+    ranks = {verdict: rank for rank, verdict in enumerate(Verdict)}
+    return sorted(differences, key=lambda d: (ranks[d.verdict], -abs(d.change or 0)))
+
+
+def without_echoes(own: list[Difference]) -> list[Difference]:
     """Wall time and its like are notable only where they say more than the times that they hold."""
     if not any(difference.notable for difference in own[1:]):
         return own
@@ -149,13 +153,13 @@ def _without_echoes(own: list[Difference]) -> list[Difference]:
     return found
 
 
-def _log_ratio(before: float, after: float) -> float:
+def log_ratio(before: float, after: float) -> float:
     if before and after:
         return math.log(after / before)
-    return math.copysign(2 * _WIDEST, after - before) if before or after else 0.0
+    return math.copysign(2 * WIDEST, after - before) if before or after else 0.0
 
 
-def _moved(metric: Metric, change: float) -> Verdict:
+def moved(metric: Metric, change: float) -> Verdict:
     if metric.worse_sign * change > 0:
         return Verdict.SLOWER if metric.is_duration else Verdict.WORSE
     return Verdict.FASTER if metric.is_duration else Verdict.BETTER

@@ -26,9 +26,13 @@ def loaded() -> set[tuple[str, str]]:
 
     It loads nothing itself. A name comes twice if two releases of that library are loaded.
     """
+    return set(filter(None, map(_identify, mapped())))
+
+
+def mapped() -> set[str]:
+    """Return the path of every shared library in this process."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
-    paths = set(re.findall(r" (/.*\.so[\d.]*)$", maps, re.MULTILINE))
-    return set(filter(None, map(_identify, paths)))
+    return set(re.findall(r" (/.*\.so[\d.]*)$", maps, re.MULTILINE))
 
 
 @cache

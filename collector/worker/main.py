@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 
 from opwatch.collector.api.function import FunctionOp
@@ -20,6 +20,8 @@ from opwatch.collector.worker.interleaving import DeviceBroken, InterleavedJobs,
 from opwatch.collector.worker.kernel_tracing import trace_jobs
 from opwatch.collector.worker.loading import load_ops
 from opwatch.collector.worker.selection import select
+from opwatch.collector.worker.survey import arrange, survey
+from opwatch.collector.worker.turns import Turns
 from opwatch.collector.worker.verification import describe
 from opwatch.model.benchmark import CONTROL_OPS, Benchmark
 from opwatch.model.errors import BadInput, Unavailable
@@ -55,6 +57,18 @@ class Worker:
                 yield from self._learning(verify_jobs(self._find(benchmarks), self._device))
             case protocol.Trace(benchmarks):
                 yield from self._learning(trace_jobs(self._find(benchmarks), self._device))
+            case protocol.Arrange():
+                arrange(request)
+            case protocol.SetUp(benchmark):
+                yield self._turns.set_up(*self._find([benchmark]))
+            case protocol.Turn() | protocol.Show() | protocol.TearDown():
+                yield from self._turns.answer(request)
+            case protocol.Survey():
+                yield survey()
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self._device)
 
     def _variants(self, job: Job, index: int) -> tuple[str, ...]:
         if not hasattr(self, "_device"):  # `list --device cuda` needs no GPU

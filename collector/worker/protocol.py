@@ -120,16 +120,19 @@ class SetUp:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Time a few calls. It is answered with `Timed`, or with the `Result` of a failure."""
+    """Time a few calls. It is answered with `Timed`, or with the `Result` of a failure.
+
+    A call that cannot be gated as asked gets no answer.
+    """
 
     gated: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Timed:
-    device_s: float | None  # None if the call could not be gated, as was asked
-    host_s: float | None = None
-    wall_s: float | None = None
+    device_s: float | None  # None where events on our stream cannot time the call
+    host_s: float | None
+    wall_s: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,7 +37,7 @@ def draw(
 ) -> None:
     table = visit.remember(comparisons, differences_table)
     changed = table[table["notable"]]
-    _counts(count_verdicts(comparisons))
+    draw_counts(count_verdicts(comparisons))
     text.facts(context)
     if chart := largest_changes(changed):
         text.heading("Largest changes", "Each with its 95% interval, where there is one.")
@@ -52,7 +52,7 @@ def draw(
     ids = {"benchmark": table["benchmark"].tolist(), "metric": table["metric"].fillna("").tolist()}
     if len(comparisons) > 1:
         ids["on"] = table["testbed"].tolist()
-    chosen = tables.pick("differences", _columns(table, len(comparisons) > 1), ids, rows=12)
+    chosen = tables.pick("differences", columns_of(table, len(comparisons) > 1), ids, rows=12)
     if chosen is not None:
         row = table.iloc[chosen]
         stored = comparisons[row["comparison"]].after[-1]
@@ -66,7 +66,7 @@ def draw(
             link(Page.HISTORY, "Its history", benchmark=row["benchmark"], show=show, **where)
 
 
-def _counts(counts: Mapping[Verdict, int]) -> None:
+def draw_counts(counts: Mapping[Verdict, int]) -> None:
     text.tiles(
         *(
             Tile(verdict.capitalize(), f"{count:,}", tone=_TONES.get(verdict) if count else None)
@@ -76,7 +76,7 @@ def _counts(counts: Mapping[Verdict, int]) -> None:
     )
 
 
-def _columns(table: pd.DataFrame, several: bool) -> list[tables.Column]:
+def columns_of(table: pd.DataFrame, several: bool) -> list[tables.Column]:
     interval = spelled(table["low_pct"], "{:+.1f} to ") + spelled(table["high_pct"], "{:+.1f}%")
     return [
         tables.chips("Verdict", table["verdict"].map(lambda verdict: [str(verdict)])),

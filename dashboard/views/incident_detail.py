@@ -23,7 +23,7 @@ from opwatch.model.metric import DEVICE, HOST, in_order
 from opwatch.reports.tables.affected import affected_table, kernels_before_and_after
 from opwatch.reports.tables.series import around_event
 from opwatch.reports.text.check import incident_markdown
-from opwatch.reports.text.stories import story_sections
+from opwatch.reports.text.stories import bisecting_command, story_sections
 
 _MOST_PEERS = 4
 
@@ -52,11 +52,17 @@ def draw(visit: Visit) -> None:
     with left:
         sections = story_sections(detail)
         text.facts({label: text.lines(sentences) for label, sentences in sections.items()})
+        for uid in dict.fromkeys(each.experiment for each in incident.attributions):
+            if uid and uid.isalnum():
+                link(Page.EXPERIMENTS, f"Experiment {uid[:8]}", id=uid)
     with right:
         decisions.triage_form(visit, detail)
         if detail.explanation.repro:
             text.write(text.tag("b", f"Reproduce it on {incident.testbed.name}"))
             text.command(detail.explanation.repro)
+        if command := bisecting_command(detail):
+            text.write(text.tag("b", "Prove the cause there"))
+            text.command(command)
     origin = Origin.of(incident)
     if (finding := _benchmarks(visit, detail, origin)) is not None:
         _one_benchmark(visit, detail, origin, finding)

@@ -54,7 +54,7 @@ def particulars(incident: Incident) -> text.Html:
 
 
 def cause(incident: Incident) -> text.Html:
-    words = headline.cause(incident.summary)
+    words = headline.cause(incident.summary, incident.attributions)
     return text.muted(words and f"{words[0].upper()}{words[1:]}.")
 
 

@@ -27,6 +27,10 @@ class Settings:
     stale_after_hours: float = 48
     remeasure_runs: int = 3
     remeasure_budget_s: float = 600
+    bisect_budget_s: float | None = None  # for each night; with None, `nightly` bisects nothing
+    bisect_build: str | None = None
+    bisect_suites: tuple[str, ...] = ()
+    bisect_repository: Path | None = None
     notify: tuple[str, ...] = field(default=(), repr=False)
     dashboard_url: str = "http://localhost:8501"
 
@@ -52,7 +56,8 @@ def load_settings(
     path = Path(named).expanduser() if named else default_settings_file()
     file = read_settings_file(path) if named or path.exists() else Section(path, {})
     stored, nightly, notify = _stored_db(file), file.section("nightly"), file.section("notify")
-    default = Settings()
+    default, bisect = Settings(), file.section("bisect")
+    repository = bisect.text("repository")
     stored_testbed = file.text("testbed") or default.testbed
     stored_urls = notify.texts("urls")
     stored_link = notify.text("dashboard_url") or default.dashboard_url
@@ -64,6 +69,13 @@ def load_settings(
         stale_after_hours=nightly.number("stale_after_hours") or default.stale_after_hours,
         remeasure_runs=nightly.whole_number("remeasure_runs", default.remeasure_runs),
         remeasure_budget_s=nightly.number("remeasure_budget_s") or default.remeasure_budget_s,
+        bisect_budget_s=nightly.number("bisect_budget_s"),
+        bisect_build=bisect.text("build"),
+        bisect_suites=tuple(
+            suite if suite.isidentifier() else str(_beside(file, suite))  # as `torch`
+            for suite in bisect.texts("suites")
+        ),
+        bisect_repository=_beside(file, repository) if repository else None,
         notify=tuple(os.environ.get("OPWATCH_NOTIFY", "").split()) or stored_urls,
         dashboard_url=(os.environ.get("OPWATCH_DASHBOARD_URL") or stored_link).rstrip("/"),
     )
@@ -71,13 +83,17 @@ def load_settings(
     return settings
 
 
-def _stored_db(file: Section) -> str | None:
+def _beside(file: Section, path: str) -> Path:
     """A relative path starts from the settings file: cron's working directory is another."""
+    return file.path.absolute().parent / Path(path).expanduser()
+
+
+def _stored_db(file: Section) -> str | None:
     db = file.text("db")
     scheme = "sqlite:///" if db and db.startswith("sqlite:///") else ""
     if db is None or ("://" in db and not scheme):
         return db
-    return f"{scheme}{file.path.absolute().parent / Path(db.removeprefix(scheme)).expanduser()}"
+    return f"{scheme}{_beside(file, db.removeprefix(scheme))}"
 
 
 def _rules(file: Section) -> Rules:

@@ -11,12 +11,23 @@ PATHS = [page.path for page in Page]
 
 
 def test_addresses_never_change():
-    assert PATHS == ["", "incident", "history", "stats", "unrolling", "cudnn", "compare", "runs"]
+    assert PATHS == [
+        "",
+        "incident",
+        "history",
+        "stats",
+        "unrolling",
+        "cudnn",
+        "compare",
+        "experiments",
+        "runs",
+    ]
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_empty_database_says_what_to_run(sqlite_history, path):
-    assert "opwatch collect --quick" in Drawn(sqlite_history, path, {}).text
+    command = "opwatch ab " if path == "experiments" else "opwatch collect --quick"
+    assert command in Drawn(sqlite_history, path, {}).text
 
 
 @pytest.mark.parametrize(
@@ -119,7 +130,7 @@ def test_bad_url_gets_a_message(demo_db, path, parameters, message):
 
 def test_search_that_matches_nothing_says_so(demo_db, cudnn_incident):
     with pages_of(demo_db) as draw:
-        pages = [draw(path, q="([*") for path in set(PATHS) - {"", "history"}]
+        pages = [draw(path, q="([*") for path in set(PATHS) - {"", "history", "experiments"}]
         pages.append(draw("incident", number=cudnn_incident, q="([*"))
     for page in pages:
         assert "No rows match." in [caption.value for caption in page.app.caption]

@@ -12,14 +12,16 @@ from opwatch.db.runs import read_runs
 from opwatch.db.schema import metadata
 from opwatch.db.upkeep import copy_database, prune_samples
 from opwatch.history.history import History
+from opwatch.model.attribution import Attribution, Role
 from opwatch.model.errors import BadInput, Unavailable
+from opwatch.model.experiment import Experiment
 from opwatch.model.incident import Choice
 from opwatch.model.profile import OpCost, Profile
 from opwatch.model.result import Samples
 from opwatch.model.rules import Rules
 from opwatch.model.run import Testbed
 from opwatch.settings import Settings
-from tests.records import FIRST_NIGHT, TOKENS, everything, record, result
+from tests.records import FIRST_NIGHT, GPU_A, TOKENS, everything, record, result
 
 
 def fill(history):
@@ -30,6 +32,8 @@ def fill(history):
     history.decisions.apply(Rules(branch="main"))
     history.decisions.triage(1, Choice.ACCEPT, who="someone", note="expected")
     claim(history._database, "event", "target", FIRST_NIGHT)
+    history.experiments.store(Experiment("ab" * 8, GPU_A, FIRST_NIGHT, ".", "git:main"))
+    history.experiments.attribute(1, [Attribution(("numpy",), Role.NOT_CAUSED, "NumPy 2.3.0")])
 
 
 def contents(database):

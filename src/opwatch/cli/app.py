@@ -11,6 +11,7 @@ from opwatch.cli import (
     decide,
     demo,
     doctor,
+    experimenting,
     export,
     importing,
     nightly,
@@ -57,6 +58,8 @@ app.command()(browse.runs)
 app.command()(browse.stats)
 app.command()(verdicts.check)
 app.command()(verdicts.compare)
+app.command()(experimenting.ab)
+app.command()(experimenting.bisect)
 app.command()(decide.triage)
 app.command()(decide.exclude)
 app.command()(decide.restore)

@@ -105,7 +105,8 @@ def spread_options(command: Callable[..., None]) -> Callable[..., None]:
     def spread(**values: Any) -> None:
         command(group.annotation(**{name: values.pop(name) for name in shared}), **values)
 
-    parameters = [*shared.values(), *own]
+    # As keywords, since the command's own arguments have no default and follow options that do.
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     spread.__name__, spread.__doc__ = command.__name__, command.__doc__

@@ -14,6 +14,7 @@ from opwatch.db.store import RunWriter, store_runs
 from opwatch.db.upkeep import copy_database, prune_samples
 from opwatch.history.analyses import Analyses
 from opwatch.history.decisions import Decisions
+from opwatch.history.experiment_log import ExperimentLog
 from opwatch.history.incidents import Incidents
 from opwatch.history.ledger import Ledger
 from opwatch.history.measured import Measured
@@ -63,6 +64,7 @@ class History:
         self.incidents = Incidents(database, self.measured, self.analyses)
         self.decisions = Decisions(database, self.runs, self.analyses, self.incidents)
         self.ledger = Ledger(database)
+        self.experiments = ExperimentLog(database)
 
     def __enter__(self) -> Self:
         return self

@@ -33,6 +33,11 @@ class Rulebook:
     def of(self, testbed: Testbed) -> Rules:
         return self.by_testbed().get(testbed, self.own)
 
+    def for_experiment(self, testbed: Testbed) -> Rules:
+        """A testbed that has no runs, as a pull request's runner, goes by the applied rules."""
+        applied = self.applied() if self.own == NO_RULES else None
+        return applied.rules if applied else self.of(testbed)
+
     def previews(self, name: str | None = None) -> bool:
         """Whether any answer about the testbeds of that name, or about all, is a preview."""
         every = read_testbeds(self._database) if self._previews else []

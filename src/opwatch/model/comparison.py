@@ -1,7 +1,7 @@
 """One benchmark's metrics in two runs, or in two groups of runs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -18,6 +18,7 @@ class Basis(StrEnum):
 
     HISTORY = "history"
     SAMPLES = "samples"
+    PAIRED = "paired"  # from pairs of processes that took turns
     EXACT = "exact"  # the metric is the same in every run
     NONE = "none"
 
@@ -59,6 +60,7 @@ class Difference:
     remedy: str | None = None  # what would settle an unclear one
     advisory: bool = False  # it is of a control, or of a metric that no rule gates on
     notable: bool = False  # it is listed without being asked for
+    reason: str | None = None  # why it is broken, where an experiment saw that
 
     @property
     def change(self) -> float | None:
@@ -100,11 +102,12 @@ class Comparison:
         return place_name(self.testbed, self.workload)
 
 
+def count_benchmarks(differences: Sequence[Difference]) -> Counter[Verdict]:
+    """Each benchmark counts once, by the first of its notable differences."""
+    verdicts = {d.benchmark: Verdict.SAME for d in differences}
+    verdicts |= {d.benchmark: d.verdict for d in reversed(differences) if d.notable}
+    return Counter(verdicts.values())
+
+
 def count_verdicts(comparisons: Iterable[Comparison]) -> Counter[Verdict]:
-    """Each benchmark counts once in each comparison, by the first of its notable differences."""
-    counts = Counter[Verdict]()
-    for comparison in comparisons:
-        verdicts = {d.benchmark: Verdict.SAME for d in comparison.differences}
-        verdicts |= {d.benchmark: d.verdict for d in reversed(comparison.differences) if d.notable}
-        counts.update(verdicts.values())
-    return counts
+    return sum((count_benchmarks(each.differences) for each in comparisons), Counter[Verdict]())

@@ -4,6 +4,10 @@ These go wherever the incident does, into exported tables as well as pages and m
 stand beside its record. The longer story is in `reports.text`.
 """
 
+from collections.abc import Sequence
+
+from opwatch.model.attribution import Attribution, Role
+from opwatch.model.explanation import Change
 from opwatch.model.finding import Finding, Kind
 from opwatch.model.health import FlakySeries
 from opwatch.model.incident import Incident, Summary
@@ -53,15 +57,17 @@ def story(incident: Incident) -> str:
     return f"{subject} {_verb(summary)} {when}, {_size(summary, incident.testbed.is_cpu)}."
 
 
-def cause(summary: Summary) -> str:
+def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:
     """Give the cause in a few words, or nothing where the data suggests none."""
-    found, parts = summary.cause, []
+    found = summary.cause
+    parts = [str(each) for each in attributions if each.role is not Role.UNKNOWN]
+    changes = still_in_question(found.changes, attributions)
     if found.doubtful:
         parts.append("measured on a throttled or shared GPU")
-    if len(found.changes) > _CHANGES_NAMED:
-        parts.append(f"coincides with changes of {', '.join(c.label for c in found.changes)}")
-    elif found.changes:
-        parts.append(f"coincides with {' and '.join(map(str, found.changes))}")
+    if len(changes) > _CHANGES_NAMED:
+        parts.append(f"coincides with changes of {', '.join(c.label for c in changes)}")
+    elif changes:
+        parts.append(f"coincides with {' and '.join(map(str, changes))}")
     if found.whole_machine:
         parts.append("the whole machine")
     if summary.metrics == (HOST,):
@@ -73,6 +79,18 @@ def cause(summary: Summary) -> str:
     if found.less_unrolling:
         parts.append("unrolling gains less")
     return "; ".join(parts)
+
+
+def still_in_question(
+    changes: Sequence[Change], attributions: Sequence[Attribution]
+) -> list[Change]:
+    """The changes that no experiment has ruled out. There are none once the cause is known."""
+    if any(each.role is Role.CAUSED for each in attributions):
+        return []
+    cleared = {
+        name for each in attributions if each.role is Role.NOT_CAUSED for name in each.fields
+    }
+    return [change for change in changes if change.field not in cleared]
 
 
 def flaky_story(testbed: Testbed, series: FlakySeries) -> str:

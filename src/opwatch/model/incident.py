@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from opwatch.model.attribution import Attribution
 from opwatch.model.explanation import Change, Explanation
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.metric import Metric, family_of
 from opwatch.model.rules import Rules
-from opwatch.model.run import Testbed
+from opwatch.model.run import OWN_SOURCE, Testbed
 
 # An incident that is only previewed is numbered from this times its testbed's key. That can never
 # be taken for a stored incident's number, and is the same in every command.
@@ -89,6 +90,7 @@ class Incident:
     ceiling: float | None = None  # a drift was accepted as far as this median change
     unseen: int = 0  # benchmarks with a confirmed finding that the latest decision did not cover
     workload: str = ""
+    attributions: tuple[Attribution, ...] = ()  # what experiments showed of its cause
 
     @property
     def is_preview(self) -> bool:
@@ -152,6 +154,31 @@ class IncidentDetail:
     @property
     def told(self) -> tuple[Finding, ...]:
         return findings_told(self.findings)
+
+    @property
+    def why_untriable(self) -> str | None:
+        """Why no experiment can be made from it, or None if one can."""
+        incident = self.incident
+        is_bad = incident.kind in (Kind.REGRESSION, Kind.BROKEN)
+        causes = {
+            "it is only a preview, until `opwatch rules apply`": incident.is_preview,
+            "its runs are simulated": incident.summary.simulated,
+            f"{incident.source} measured it, and not opwatch": incident.source != OWN_SOURCE,
+            "it is neither a regression nor a breakage": not is_bad,
+            "no commit and no version changed with it": not self.explanation.changes,
+        }
+        return next((cause for cause, holds in causes.items() if holds), None)
+
+    @property
+    def fields_tried(self) -> set[str]:
+        """The changes that an experiment has seen through, whatever it showed."""
+        every = self.incident.attributions
+        unfinished = {name for each in every if not each.finished for name in each.fields}
+        return {name for each in every for name in each.fields} - unfinished
+
+    @property
+    def is_concluded(self) -> bool:
+        return {change.field for change in self.explanation.changes} <= self.fields_tried
 
 
 def findings_told(findings: Sequence[Finding]) -> tuple[Finding, ...]:

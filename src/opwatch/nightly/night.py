@@ -37,6 +37,11 @@ def run_night(recorder: Recorder, request: Request, watch: Watch) -> Run:
             }
             ids = [own[name] for name in history.incidents.suspects(run.testbed) if name in own]
             _remeasure(recorder, request, watch, ids, each_s)
+            if history.settings.bisect_budget_s:
+                # Not at the top: a night that bisects nothing should not wait for it.
+                from opwatch.nightly.culprits import bisect_incidents
+
+                bisect_incidents(history, request, run.testbed, own, recorder.warn)
     return run
 
 

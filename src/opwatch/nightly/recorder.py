@@ -30,7 +30,7 @@ class Recorder:
         self.spool = Spool(settings)
         self.outage: OpwatchError | None = None
         self._settings = settings
-        self._warn = warn
+        self.warn = warn
         self._history: History | None = None
         try:
             self._history = History(settings, previews=False)
@@ -91,14 +91,14 @@ class Recorder:
         try:
             return stack.enter_context(self.spool.begin(run))
         except (OSError, OpwatchError) as error:
-            self._warn(f"This run has no spool file to outlast a database outage: {error}")
+            self.warn(f"This run has no spool file to outlast a database outage: {error}")
             return None
 
     def _to_spool(self, spooled: RunFileWriter, event: Event) -> RunFileWriter | None:
         try:
             spooled.write(event)
         except Unavailable as error:
-            self._warn(f"{error} The run goes on without its spool file.")
+            self.warn(f"{error} The run goes on without its spool file.")
             return None
         return spooled
 
@@ -125,7 +125,7 @@ class Recorder:
 
     def _dated_after(self, run: Run, last: Run) -> Run:
         if not run.remeasured:
-            self._warn(
+            self.warn(
                 f"The clock reads {format_instant(run.started_at)}, before run {last.id} at "
                 f"{format_instant(last.started_at)}, so this run is dated just after that one. "
                 "If that run's time is the wrong one, exclude it."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from opwatch.model.comparison import Comparison
+from opwatch.model.comparison import Comparison, Difference
 from opwatch.model.csv_text import with_workload
 from opwatch.model.units import scaled
 
@@ -20,19 +20,7 @@ def compare_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     names_suffice = len({testbed.name for testbed in testbeds}) == len(testbeds)
     rows = [
         (
-            _names(comparison) if names_suffice else comparison.testbed,
-            d.benchmark.id,
-            d.metric and d.metric.name,
-            *(
-                scaled(v, 1e6) if d.metric and d.metric.is_time else None
-                for v in (d.before, d.after)
-            ),
-            *(scaled(share, 100) for share in (d.change, d.low, d.high)),
-            d.runs_before,
-            d.runs_after,
-            d.basis.value,
-            d.verdict.value,
-            *(d.before, d.after, d.metric and d.metric.unit),
+            *difference_row(_names(comparison) if names_suffice else comparison.testbed, d),
             comparison.workload or None,
         )
         for comparison in comparisons
@@ -40,6 +28,18 @@ def compare_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows, columns=[*COMPARE_COLUMNS, "workload"])
     return table[with_workload(COMPARE_COLUMNS, (each.workload for each in comparisons))]
+
+
+def difference_row(testbed: str, d: Difference) -> tuple[object, ...]:
+    """The cells of `COMPARE_COLUMNS`."""
+    is_time = d.metric and d.metric.is_time
+    return (
+        *(testbed, d.benchmark.id, d.metric and d.metric.name),
+        *(scaled(value, 1e6) if is_time else None for value in (d.before, d.after)),
+        *(scaled(share, 100) for share in (d.change, d.low, d.high)),
+        *(d.runs_before, d.runs_after, d.basis.value, d.verdict.value),
+        *(d.before, d.after, d.metric and d.metric.unit),
+    )
 
 
 def _names(comparison: Comparison) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from opwatch.history.incidents import Incidents
 from opwatch.history.runs import Runs
+from opwatch.model.attribution import Role
 from opwatch.model.csv_text import with_workload
 from opwatch.model.explanation import COMMIT, Explanation, changes_between, reproducing_command
 from opwatch.model.finding import Finding
@@ -62,7 +63,8 @@ def findings_table(
         for stored in runs.matching(RunFilter(own.name, own.model))
     }
     rows = [
-        _identity(one) | _finding(f, by_id[f.last_good_run], by_id[f.first_bad_run], explanation)
+        _identity(one, f.benchmark.id)
+        | _finding(f, by_id[f.last_good_run], by_id[f.first_bad_run], explanation)
         for one, explanation in ((one, explanations[one.number]) for one in chosen)
         for f in findings[one.number]
         if not globs or f.benchmark.matches(globs)
@@ -123,8 +125,12 @@ def check_table(
     return pd.concat([table.astype(whole), noisy], ignore_index=True)
 
 
-def _identity(incident: Incident) -> dict[str, Any]:
+def _identity(incident: Incident, benchmark: str | None = None) -> dict[str, Any]:
     decision, summary = incident.decision, incident.summary
+    # Where benchmarks have different culprits, each row names its own.
+    own = [each for each in incident.attributions if benchmark in each.benchmarks]
+    is_explained = any(each.role is Role.CAUSED for each in own)
+    why = cause(summary, own if is_explained else incident.attributions)
     return {
         "incident": incident.number,
         "kind": incident.kind.value,
@@ -134,7 +140,7 @@ def _identity(incident: Incident) -> dict[str, Any]:
         "source": incident.source,
         "workload": incident.workload or None,
         # The columns are fixed, and this is the one that travels into a review.
-        "cause": f"[simulated] {cause(summary)}".strip() if summary.simulated else cause(summary),
+        "cause": f"[simulated] {why}".strip() if summary.simulated else why,
         "decision": decision and decision.choice.value,
         "note": decision and decision.note,
     }

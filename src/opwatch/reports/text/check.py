@@ -18,7 +18,13 @@ from opwatch.model.health import Check, Health
 from opwatch.model.incident import Incident, IncidentDetail
 from opwatch.model.units import counted, format_instant
 from opwatch.reports.literal import markdown_text, one_line
-from opwatch.reports.text.stories import decision_line, flaky_line, health_notes, story_lines
+from opwatch.reports.text.stories import (
+    bisecting_command,
+    decision_line,
+    flaky_line,
+    health_notes,
+    story_lines,
+)
 
 _TOLD_IN_FULL = 10
 _WORST_IN_TEXT = 3
@@ -125,7 +131,7 @@ def _flaky(history: History, check: Check) -> list[str]:
 def _brief(incident: Incident) -> str:
     if incident.decision:
         return f"{headline(incident)} {decision_line(incident.decision)}"
-    why = cause(incident.summary)
+    why = cause(incident.summary, incident.attributions)
     return f"{headline(incident)} {why[:1].upper()}{why[1:]}." if why else headline(incident)
 
 
@@ -157,6 +163,8 @@ def incident_text(detail: IncidentDetail) -> str:
             lines.append(f"- and {more:,} more: opwatch export findings --incident {number}")
     if detail.explanation.repro:
         lines.append(f"Reproduce: {detail.explanation.repro}")
+    if command := bisecting_command(detail):
+        lines.append(f"Prove the cause: {command}")
     if detail.incident.decision:
         lines.append(decision_line(detail.incident.decision))
     return "\n  ".join(map(one_line, [headline(detail.incident), *lines]))

@@ -55,8 +55,7 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     if not counts:
         yield "The two sides have no benchmark in common."
         return
-    verdicts = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
-    yield f"Of {counted(counts.total(), 'benchmark')}: {verdicts}."
+    yield counts_line(counts)
     if controls := controls_line(comparison):
         yield controls
     if any(d.advisory and d.notable and d.verdict.is_loss for d in comparison.differences):
@@ -64,6 +63,11 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     remedies = Counter(d.remedy for d in _shown(comparison, False) if d.remedy)
     if len(remedies) == 1:
         yield f"To settle what is unclear: {next(iter(remedies))}."
+
+
+def counts_line(counts: Counter[Verdict]) -> str:
+    verdicts = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+    return f"Of {counted(counts.total(), 'benchmark')}: {verdicts}."
 
 
 def controls_line(comparison: Comparison) -> str:
@@ -92,8 +96,10 @@ def metric_cell(metric: Metric | None, cpu: bool) -> str | None:
 
 
 def _for_people(comparison: Comparison, everything: bool) -> pd.DataFrame:
-    shown = _shown(comparison, everything)
-    cpu = comparison.before[0].run.testbed.is_cpu
+    return people_table(_shown(comparison, everything), comparison.before[0].run.testbed.is_cpu)
+
+
+def people_table(shown: Sequence[Difference], cpu: bool) -> pd.DataFrame:
     several = len({d.remedy for d in shown if d.remedy}) > 1
     rows = [
         {

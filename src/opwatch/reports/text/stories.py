@@ -1,7 +1,9 @@
 """An incident and a testbed's health in sentences, each with its denominator."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 
+from opwatch.model.attribution import Attribution, Role
 from opwatch.model.explanation import Trait, proper_name
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.health import ENOUGH_RUNS, Health
@@ -19,7 +21,8 @@ _DECIDED = {
 
 def story_sections(detail: IncidentDetail) -> dict[str, list[str]]:
     """Sentences under labels, without the labels that have none."""
-    sections = {
+    sections: dict[str, Iterable[str]] = {
+        "What experiments show": map(attribution_line, detail.incident.attributions),
         "Can it be trusted?": _trust(detail),
         "What changed": _what_changed(detail),
         "What they share": _traits(detail.explanation.traits, detail.incident.kind),
@@ -32,6 +35,24 @@ def story_sections(detail: IncidentDetail) -> dict[str, list[str]]:
 def story_lines(detail: IncidentDetail) -> list[str]:
     """The sentences that follow the headline."""
     return [line for lines in story_sections(detail).values() for line in lines]
+
+
+def attribution_line(attribution: Attribution) -> str:
+    line, count = str(attribution), len(attribution.benchmarks)
+    if attribution.role is Role.CAUSED and attribution.difference:
+        most = f", the most of {counted(count, 'benchmark')}" if count > 1 else ""
+        line += f" for {attribution.difference.benchmark.id}{most}"
+    return " ".join(filter(None, [f"{line}.", attribution.note]))
+
+
+def bisecting_command(detail: IncidentDetail) -> str | None:
+    """Spell the command that would try the incident's changes, unless that is done or of no use."""
+    if detail.why_untriable or detail.is_concluded or not detail.incident.is_open:
+        return None
+    suites = (
+        word for suite in detail.explanation.first_bad.scope.suites for word in ("--suite", suite)
+    )
+    return shlex.join(["opwatch", "bisect", "--incident", str(detail.incident.number), *suites])
 
 
 def decision_line(decision: Decision) -> str:
@@ -157,6 +178,8 @@ def _what_changed(detail: IncidentDetail) -> Iterator[str]:
         )
     elif detail.incident.summary.drift:
         yield f"It built up {span}; over that time: {listed(changes)}."
+    elif any(each.role is not Role.UNKNOWN for each in detail.incident.attributions):
+        yield f"Changed {span}: {listed(changes)}."
     elif len(changes) == 1:
         yield f"Coincides with: {changes[0]}."
     else:

@@ -1,0 +1,41 @@
+"""What an experiment's worker loads first, and what it has really loaded in the end."""
+
+import ctypes
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from opwatch.collector.cudnn.library import Library
+from opwatch.collector.devices import libraries
+from opwatch.collector.worker import packages
+from opwatch.collector.worker.heap import shuffle_heap
+from opwatch.collector.worker.protocol import Arrange, Surveyed
+
+
+def arrange(request: Arrange) -> None:
+    """Load an overlay's libraries before anything asks for them.
+
+    PyTorch and CuPy look for NVIDIA's libraries in the installed wheels, whatever the search path
+    says. But the loader gives them the one of that name that is already in the process.
+    """
+    for path in request.libraries:
+        with suppress(OSError):  # the survey will show that it is not there
+            ctypes.CDLL(path)
+    sys.path += request.last_folders
+    shuffle_heap()
+
+
+def survey() -> Surveyed:
+    shared = sorted(libraries.mapped())
+    found = {*packages.imported().items(), *libraries.loaded()}
+    found |= {
+        ("cudnn", str(Library(path).version))
+        for path in shared
+        if Path(path).name.startswith("libcudnn.so")
+    }
+    versions: dict[str, str] = {}
+    for name, version in sorted(found):
+        versions[name] = f"{versions[name]} and {version}" if name in versions else version
+    # Through `__dict__`, since a lazy module would answer `__file__` by loading itself.
+    modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
+    return Surveyed(versions, (*shared, *(path for path in modules if type(path) is str)))

@@ -1,0 +1,107 @@
+"""An experiment's intervals, and the course of a bisection."""
+
+import pandas as pd
+
+from opwatch.dashboard.charts import spec
+from opwatch.dashboard.charts.spec import INK, Chart, amount, keyed, layer, tips
+from opwatch.dashboard.look import AMBER, BLUE, GREEN, GREY, RED
+
+MOST_INTERVALS = 40
+_VERDICTS = {"slower": RED, "worse": RED, "faster": GREEN, "better": GREEN}
+_VERDICTS |= {"unclear": AMBER, "same": GREY}
+_STATES = {"measured": BLUE, "broken": RED, "stepped around": AMBER}
+_ZERO = {"type": "rule", "color": INK, "opacity": 0.5}
+
+
+def intervals_chart(table: pd.DataFrame) -> Chart | None:
+    """Chart rows of `ab_table`: each benchmark once, and again for any other metric that moved."""
+    rows = table[table["verdict"].isin(list(_VERDICTS)) & table["change_pct"].notna()]
+    is_main = rows["metric"] == ("device" if (rows["metric"] == "device").any() else "wall")
+    rows = rows[is_main | rows["notable"]].head(MOST_INTERVALS)
+    if rows.empty:
+        return None
+    marks = rows[["change_pct", "low_pct", "high_pct"]].astype(float)
+    other = (" (" + rows["metric"].astype(str) + ")").where(~is_main[rows.index], "")
+    interval = spec.spelled(marks["low_pct"], "{:+.1f} to ") + spec.spelled(
+        marks["high_pct"], "{:+.1f}%"
+    )
+    marks = marks.assign(
+        benchmark=rows["benchmark"].astype(str) + other,
+        verdict=rows["verdict"].astype(str),
+        text=spec.spelled(marks["change_pct"], "{:+.1f}%"),
+        interval=interval,
+    )
+    y = spec.rows("benchmark", axis=spec.names_axis(80))
+    present = set(marks["verdict"])
+    colour = keyed("verdict", {name: own for name, own in _VERDICTS.items() if name in present})
+    # Linear near zero and logarithmic beyond, so that a tenfold change leaves the rest readable.
+    ends = marks[["change_pct", "low_pct", "high_pct"]]
+    low, high = min(-6, 1.1 * ends.min().min()), max(6, 1.1 * ends.max().max())
+    ticks = [-90, -50, -20, -10, -5, 0, 5, 10, 20, 50, 100, 200, 500, 1000, 10_000]
+    axis = _percents("Change") | {"values": [tick for tick in ticks if low <= tick <= high]}
+    scale = {"type": "symlog", "constant": 10, "domain": [low, high], "nice": False}
+    layers = [
+        layer("zero", _ZERO, x=amount("change_pct", axis=axis, scale=scale)),
+        layer(
+            "marks",
+            {"type": "rule", "strokeWidth": 2},
+            x=amount("low_pct"),
+            x2={"field": "high_pct"},
+            y=y,
+            color=colour,
+        ),
+        layer(
+            "marks",
+            {"type": "point", "filled": True, "size": 70, "opacity": 1},
+            x=amount("change_pct"),
+            y=y,
+            color=colour,
+            tooltip=tips(benchmark="Benchmark", text="Change", interval="95% interval"),
+        ),
+    ]
+    tables = {"marks": marks, "zero": pd.DataFrame({"change_pct": [0.0]})}
+    return Chart("Each benchmark's change and its interval", layers, tables, 100 + 22 * len(marks))
+
+
+def search_chart(probes: pd.DataFrame, between: tuple[int, int], name: str) -> Chart:
+    """Chart `probes_table`. The culprit, which has that name, lies `between` these two places."""
+    last = int(probes["place"].max())
+    points = probes.assign(
+        text=spec.spelled(probes["change_pct"], "{:+.1f}%"),
+        change_pct=probes["change_pct"].fillna(0),
+        reason=probes["reason"].fillna(""),
+    )
+    tried = points[points["trial"] > 0].groupby("place", as_index=False)
+    order = tried.agg(change_pct=("change_pct", "max"), trial=("trial", "min"))
+    on_right = between[1] < last / 2
+    band = pd.DataFrame({"place": [between[0]], "end": [between[1]], "name": [name]})
+    axis = {"title": "Steps from the good end", "tickMinStep": 1, "format": "d", "grid": False}
+    x = amount("place", axis=axis, scale={"domain": [0, last], "nice": False, "padding": 14})
+    y = amount("change_pct", axis=_percents("Change from the good end"), scale={"padding": 30})
+    present = set(points["state"])
+    states = {state: colour for state, colour in _STATES.items() if state in present}
+    beside = {"align": "left" if on_right else "right", "dx": 6 if on_right else -6}
+    layers = [
+        layer("band", {"type": "rect", "color": RED, "opacity": 0.16}, x=x, x2={"field": "end"}),
+        layer(
+            "band",
+            {"type": "text", "baseline": "middle", "color": RED, "limit": 480, **beside},
+            x=amount("end" if on_right else "place"),
+            text=spec.name("name"),
+        ),
+        layer(
+            "points",
+            {"type": "point", "filled": True, "size": 60, "opacity": 0.65},
+            x=x,
+            y=y,
+            color=keyed("state", states),
+            tooltip=tips(candidate="At", text="Change", trial="Trial", reason="Note"),
+        ),
+        layer("order", {"type": "text", "dy": -13}, x=x, y=y, text=spec.name("trial")),
+    ]
+    tables = {"band": band, "points": points, "order": order}
+    return Chart("The measurements of the bisection", layers, tables, 340)
+
+
+def _percents(title: str) -> spec.Spec:
+    return {"title": title, "labelExpr": "datum.label + '%'"}

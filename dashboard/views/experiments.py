@@ -1,0 +1,131 @@
+"""Experiments: is this change safe, and which change did it?"""
+
+import pandas as pd
+import streamlit as st
+
+from opwatch.dashboard import tables, text, url
+from opwatch.dashboard.charts.trials import MOST_INTERVALS, intervals_chart, search_chart
+from opwatch.dashboard.pages import Page, link, open_page
+from opwatch.dashboard.views.differences import columns_of, describe_changes, draw_counts
+from opwatch.dashboard.visit import Visit
+from opwatch.model.attribution import size_phrase
+from opwatch.model.comparison import count_benchmarks
+from opwatch.model.experiment import Experiment, by_culprit
+from opwatch.model.units import counted, format_instant
+from opwatch.reports.tables.experiment_tables import (
+    ab_table,
+    bisect_table,
+    browsable_ab_table,
+    outlines_table,
+    probes_table,
+)
+from opwatch.reports.text.experiment_text import (
+    experiment_markdown,
+    short_hashes,
+    sides_of,
+    verdict_of,
+)
+
+
+def draw(visit: Visit) -> None:
+    if asked := url.get("id"):
+        _one(visit.history.experiments.find(asked))
+        return
+    table = outlines_table(visit.history.experiments.latest())
+    text.title("Experiments", "Two sides measured in turns on one device. The newest first.")
+    if table.empty:
+        text.nothing_here(
+            "No experiment has been made yet.",
+            "Try a change before it lands, or find the commit that made something slower:",
+            "opwatch ab git:main . --suite my_ops.py",
+            "opwatch bisect git:v1.0 git:main --suite my_ops.py",
+        )
+        return
+    columns = [
+        tables.instants("Started", table["started_at"]),
+        tables.words("Command", table["kind"]),
+        tables.words("Testbed", table["testbed"], widest=130),
+        tables.words("Before", table["before"].map(short_hashes), widest=220),
+        tables.words("After", table["after"].map(short_hashes), widest=220),
+        tables.chips("Verdicts", table["verdicts"]),
+        tables.words("Outcome", table["outcome"], widest=380),
+        tables.number("Incident", table["incident"], "%d"),
+    ]
+    if (row := tables.clicked("experiments", columns, rows=18)) is not None:
+        open_page(Page.EXPERIMENTS, id=table["id"].iloc[row])
+    st.caption("Click an experiment to open it.")
+
+
+def _one(experiment: Experiment) -> None:
+    top = text.title_row()
+    with top.words:
+        text.title(
+            verdict_of(experiment), f"Experiment {experiment.short_id}: {sides_of(experiment)}"
+        )
+    with top.controls:
+        if experiment.incident:
+            link(Page.INCIDENT, f"Incident {experiment.incident}", number=str(experiment.incident))
+        link(Page.EXPERIMENTS, "All experiments")
+    for warning in experiment.warnings:
+        text.notice("Warning.", warning, "warn")
+    started = format_instant(experiment.started_at)
+    text.facts(
+        {
+            "Testbed": str(experiment.testbed),
+            "Started": f"{started}, and took {experiment.elapsed_s:,.0f} s",
+            "As loaded": describe_changes(experiment.changes) or "No version differs",
+            "Labels": ", ".join(f"{name}={value}" for name, value in experiment.labels.items()),
+        }
+    )
+    if experiment.reproduced:
+        _bisection(experiment)
+    _differences(experiment)
+
+
+def _bisection(experiment: Experiment) -> None:
+    culprits = [each for group in by_culprit(experiment.culprits) for each in group]
+    searched = counted(len(experiment.candidates) - 1, "candidate")
+    below = (
+        f"{counted(len(experiment.trials), 'trial')} among {searched}. Click a row for its search."
+    )
+    with text.heading("Culprits", below):
+        tables.download(f"bisect-{experiment.short_id}", bisect_table([experiment]))
+    ids = [each.difference.benchmark.id for each in culprits]
+    columns = [
+        tables.chips("Verdict", pd.Series([[each.verdict.value] for each in culprits])),
+        tables.words("Benchmark", pd.Series(ids), widest=360),
+        tables.words(
+            "First bad", pd.Series([c.first_bad and c.first_bad.name for c in culprits]), 340
+        ),
+        tables.words(
+            "Last good", pd.Series([c.last_good and c.last_good.name for c in culprits]), 240
+        ),
+        tables.words("Change", pd.Series([size_phrase(each.difference) for each in culprits])),
+    ]
+    culprit = culprits[tables.pick("culprits", columns, {"benchmark": ids}, rows=6) or 0]
+    if culprit.note:
+        text.notice("Note.", culprit.note)
+    assert culprit.last_good
+    assert culprit.first_bad
+    places = {each.id: place for place, each in enumerate(experiment.candidates)}
+    between = places.get(culprit.last_good.id, 0), places[culprit.first_bad.id]
+    probes = probes_table(experiment, culprit.difference)
+    search_chart(probes, between, culprit.first_bad.name).draw()
+    st.caption(
+        "Each dot is a pair of processes, and each number is the trial that came here first."
+    )
+
+
+def _differences(experiment: Experiment) -> None:
+    table, name = browsable_ab_table(experiment), f"ab-{experiment.short_id}"
+    many = len(set(table["benchmark"])) > MOST_INTERVALS
+    below = f"Each with its 95% interval{f'; the chart has the first {MOST_INTERVALS}' * many}."
+    with text.heading("From end to end" if experiment.is_bisection else "Benchmarks", below):
+        table = tables.matching(table, "benchmark", url.search("Search benchmarks"))
+        tables.download(name, ab_table(experiment).loc[table.index])
+        tables.download_file(f"{name}.md", lambda: experiment_markdown(experiment), "Markdown")
+    draw_counts(count_benchmarks(experiment.differences))
+    if chart := intervals_chart(table):
+        chart.draw()
+    reasons = tables.words("Reason", table["reason"], widest=420)
+    tables.show("differences", [*columns_of(table, several=False), reasons], rows=12)

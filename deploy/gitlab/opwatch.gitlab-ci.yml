@@ -1,0 +1,32 @@
+# Fails a merge request that makes a benchmark slower or changes its answer. Include it from
+# .gitlab-ci.yml. The runner needs opwatch and your packages.
+opwatch:
+  tags: [gpu]
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  interruptible: true
+  resource_group: opwatch-gpu  # one at a time
+  timeout: 1h
+  variables:
+    SUITE: benchmarks/suite.py
+    DEVICE: cuda
+    BUILD: ""  # run in each side's checkout, as: python setup.py build_ext --inplace
+  script:
+    # A merged-results pipeline tests the merge, whose base is the tip of the target branch.
+    - base="${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
+    - git cat-file -e "$base" || git fetch --depth 1 origin "$base"
+    - >-
+      opwatch ab "git:$base" git:HEAD --suite "$SUITE" --device "$DEVICE" --build "$BUILD"
+      --budget 600 --fail-on-slower --format markdown --output opwatch.md
+  after_script:
+    - test -f opwatch.md || echo "opwatch gave no verdict. The job's log says why." > opwatch.md
+    - cat opwatch.md
+    # A job's own token cannot comment. Set COMMENT_TOKEN to a project token with the scope `api`.
+    - >-
+      test -z "$COMMENT_TOKEN" || curl --fail --silent --show-error --output /dev/null
+      --header "PRIVATE-TOKEN: $COMMENT_TOKEN" --data-urlencode body@opwatch.md
+      "$CI_API_V4_URL/projects/$CI_MERGE_REQUEST_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
+  artifacts:
+    when: always
+    expose_as: opwatch
+    paths: [opwatch.md]

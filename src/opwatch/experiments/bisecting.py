@@ -1,0 +1,141 @@
+"""`bisect`: reproduces a change, and measures what the search asks for until it has ended."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opwatch.analysis.comparison.bisection import (
+    PAIRS_IN_A_PROBE,
+    Lineage,
+    Search,
+    Step,
+    next_trial,
+)
+from opwatch.analysis.comparison.paired import FEWEST_PAIRS, PairJudge
+from opwatch.experiments.match import USUAL_S, Match, Setting
+from opwatch.experiments.side_names import SideFailed
+from opwatch.experiments.spans import Span
+from opwatch.experiments.tools import OutOfTime
+from opwatch.experiments.two_sides import as_experiment
+from opwatch.history.experiment_log import ExperimentLog
+from opwatch.model.benchmark import Benchmark
+from opwatch.model.comparison import Difference, Verdict
+from opwatch.model.experiment import Culprit, Experiment, Found, Paired, Trial
+from opwatch.model.units import counted
+
+_SHARE_OF_TIME = 1 / 3  # of what is left, for the pairs of one trial beyond its fewest
+
+
+class Bisection:
+    """It is stored after every trial, and goes on from there when it is asked for again."""
+
+    def __init__(
+        self, setting: Setting, span: Span, log: ExperimentLog | None, incident: int | None = None
+    ) -> None:
+        self._setting, self._span, self._log, self._incident = setting, span, log, incident
+        self._lineage = Lineage(span.candidates)
+        self._say = setting.workshop.say
+        self._key = self._resume_key()
+
+    def run(self) -> Experiment:
+        """It raises `OutOfTime` only if not even the two ends could be measured."""
+        stored = self._log and self._log.unfinished(self._key)
+        if stored:
+            trials = counted(len(stored.trials), "trial")
+            self._say(f"Going on with experiment {stored.short_id}, after {trials}")
+        experiment = stored or self._reproduce()
+        started = time.monotonic() - experiment.elapsed_s
+        while True:
+            searches, others = self._searches(experiment)
+            wanted = next_trial(searches)
+            experiment = replace(
+                experiment,
+                elapsed_s=time.monotonic() - started,
+                finished=wanted is None,
+                culprits=(*map(_outcome, searches), *others),
+            )
+            if self._log:
+                self._log.store(experiment, self._key)
+            if wanted is None:
+                return experiment
+            step, asking = wanted
+            try:
+                trial = self._try(step, [search.benchmark for search in asking])
+            except OutOfTime:
+                return experiment
+            experiment = replace(experiment, trials=(*experiment.trials, trial))
+
+    def _reproduce(self) -> Experiment:
+        span, lineage, started = self._span, self._lineage, time.monotonic()
+        self._say(f"Reproducing the change from {lineage.good.name} to {lineage.bad.name}")
+        match = Match(self._setting, span.good, span.bad)
+        match.settle(self._share_s(), FEWEST_PAIRS)
+        return replace(
+            as_experiment(self._setting, match, span.good, span.bad, time.monotonic() - started),
+            candidates=span.candidates,
+            trials=(Trial(lineage.good.id, lineage.bad.id, match.results, settled=True),),
+            incident=self._incident,
+        )
+
+    def _searches(self, experiment: Experiment) -> tuple[list[Search], list[Culprit]]:
+        """A search for each benchmark that reproduced, and the outcome of every other."""
+        rules, ends = self._setting.rules_of(experiment.testbed), experiment.trials[0].results
+        judge = PairJudge.of(rules, ends)
+        leads = [(paired, judge.lead(paired)) for paired in ends]
+        changed = [lead for paired, lead in leads if _reproduces(paired, lead)]
+        changed.sort(key=lambda lead: -abs(lead.change or 0))
+        confirming = PairJudge.of(rules, [p for p, lead in leads if _reproduces(p, lead)])
+        return (
+            [Search(self._lineage, experiment.trials, lead, confirming) for lead in changed],
+            [Culprit(Found.NOT_REPRODUCED, lead) for p, lead in leads if not _reproduces(p, lead)],
+        )
+
+    def _try(self, step: Step, benchmarks: Collection[Benchmark]) -> Trial:
+        span, lineage = self._span, self._lineage
+        name = lineage.candidates[lineage.place[step.after]].name
+        self._say(f"{'Confirming' if step.settled else 'Measuring'} {name}")
+        before, after = span.side(step.before), span.side(step.after)
+        try:
+            match = Match(self._setting, before, after, benchmarks)
+            if step.settled:
+                match.settle(self._share_s(), FEWEST_PAIRS)
+            for _ in () if step.settled else range(PAIRS_IN_A_PROBE):
+                match.add_pair()
+        except SideFailed as failure:
+            if failure.side in (span.good, span.bad):
+                raise
+            unusable = step.before if failure.side == before else step.after
+            self._say(f"Stepping around {unusable[:12]}: {failure.cause}")
+            return Trial(step.before, step.after, unusable=unusable, reason=failure.cause)
+        return Trial(step.before, step.after, match.results, step.settled)
+
+    def _share_s(self) -> float | None:
+        share_s = _SHARE_OF_TIME * self._setting.workshop.deadline.left_s
+        return share_s if share_s < USUAL_S else None
+
+    def _resume_key(self) -> str:
+        """Measurements are taken up again only for the same question, asked of the same suite."""
+        request, span = self._setting.request, self._span
+        sources = []
+        for suite in request.scope.suites:
+            with suppress(OSError):
+                sources.append(Path(suite).read_bytes())
+        asked = (
+            *(request.testbed, self._setting.choice, request.scope, sources, sys.executable),
+            *(str(span.good.at(span.package, "")), self._setting.workshop.build, self._incident),
+            *(self._lineage.good.id, self._lineage.bad.id, len(span.candidates)),
+        )
+        return hashlib.sha256(repr(asked).encode()).hexdigest()
+
+
+def _reproduces(paired: Paired, lead: Difference) -> bool:
+    return paired.broke if lead.verdict is Verdict.BROKEN else lead.verdict.is_loss
+
+
+def _outcome(search: Search) -> Culprit:
+    ended = search.next()
+    return ended if isinstance(ended, Culprit) else search.so_far()

@@ -1,0 +1,158 @@
+"""`bisect --incident`: tries each thing that changed with an incident, and keeps the outcome."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from pathlib import Path
+
+from opwatch.collector.collect import Request
+from opwatch.experiments.attributing import of_all_together, of_bisection
+from opwatch.experiments.bisecting import Bisection
+from opwatch.experiments.match import Setting
+from opwatch.experiments.repository import Repository
+from opwatch.experiments.side_names import Side
+from opwatch.experiments.spans import span_between
+from opwatch.experiments.suspects import CannotTry, Suspect, as_suspect, is_revision
+from opwatch.experiments.tools import Deadline, OutOfTime
+from opwatch.experiments.two_sides import compare_sides
+from opwatch.experiments.workshop import Workshop, suite_folders
+from opwatch.history.history import History
+from opwatch.model.attribution import Attribution, Role
+from opwatch.model.errors import BadInput
+from opwatch.model.experiment import Experiment
+from opwatch.model.explanation import COMMIT
+from opwatch.model.incident import IncidentDetail
+from opwatch.model.rules import Rules
+from opwatch.model.run import Scope, Testbed
+from opwatch.model.units import listed
+
+MOST_BENCHMARKS = 20  # the worst of an incident's, which stand for the rest
+
+
+@dataclass
+class Inquiry:
+    """The suites, the build command and the repository are the caller's, never the database's."""
+
+    history: History
+    detail: IncidentDetail
+    request: Request
+    build: str | None
+    say: Callable[[str], None]
+    deadline: Deadline
+    experiments: list[Experiment] = field(default_factory=list)
+    attributions: list[Attribution] = field(default_factory=list)
+
+    def run(self) -> None:
+        """An inquiry that was cut short goes on. One that had ended is made afresh."""
+        if cause := self.detail.why_untriable:
+            raise BadInput(f"Incident {self.detail.incident.number} cannot be bisected: {cause}.")
+        request = self._narrowed()
+        self.attributions = list(self.detail.incident.attributions)
+        done = () if self.detail.is_concluded else self.detail.fields_tried
+        suites = request.scope.suites
+        with Workshop(suites, self.build, self.say, self.deadline, self._repository()) as workshop:
+            setting, suspects = Setting(request, workshop, self._rules_of), []
+            for change in self.detail.explanation.changes:
+                try:
+                    suspects.append(as_suspect(change, workshop))
+                except CannotTry as cause:
+                    self._keep(
+                        [Attribution((change.field,), Role.UNKNOWN, str(change), note=str(cause))]
+                    )
+            old = reduce(lambda side, each: side.at(each.package, each.before), suspects, Side())
+            for suspect in suspects:
+                if suspect.change.field not in done:
+                    self._keep(
+                        self._guarded([suspect], partial(self._alone, setting, old, suspect))
+                    )
+            if suspects[1:] and not any(
+                a.role is Role.CAUSED or not a.finished for a in self.attributions
+            ):
+                together = self._guarded(suspects, partial(self._together, setting, old, suspects))
+                self._keep([each for each in together if each.role is not Role.UNKNOWN])
+
+    def _alone(self, setting: Setting, old: Side, suspect: Suspect) -> Iterator[Attribution]:
+        """Everything else is held at its old value."""
+        self.say(f"Trying {suspect.change}")
+        span = span_between(setting.workshop, old, old.at(suspect.package, suspect.after), True)
+        number = self.detail.incident.number
+        self.experiments.append(Bisection(setting, span, self.history.experiments, number).run())
+        return of_bisection(self.experiments[-1], suspect)
+
+    def _together(
+        self, setting: Setting, old: Side, suspects: Sequence[Suspect]
+    ) -> Iterator[Attribution]:
+        self.say("Trying them all together")
+        new = reduce(lambda side, each: side.at(each.package, each.after), suspects, old)
+        experiment = compare_sides(setting, old, new, None)
+        self.experiments.append(replace(experiment, incident=self.detail.incident.number))
+        self.history.experiments.store(self.experiments[-1])
+        return of_all_together(experiment, suspects)
+
+    def _guarded(
+        self, suspects: Sequence[Suspect], attempt: Callable[[], Iterator[Attribution]]
+    ) -> list[Attribution]:
+        fields = tuple(each.change.field for each in suspects)
+        unknown = Attribution(fields, Role.UNKNOWN, listed([each.name for each in suspects]))
+        try:
+            return list(attempt())
+        except OutOfTime:
+            return [replace(unknown, note="The time ran out.", finished=False)]
+        except _OtherDevice:
+            raise
+        except BadInput as error:
+            return [replace(unknown, note=str(error))]
+
+    def _keep(self, found: Sequence[Attribution]) -> None:
+        """What an earlier inquiry has settled is not given up for an attempt that failed."""
+        fields = {name for each in found for name in each.fields}
+        old = [each for each in self.attributions if fields.intersection(each.fields)]
+        if not any(map(_is_known, found)) and any(map(_is_known, old)):
+            for each in found:
+                self.say(f"{each}, so the earlier outcome stands. {each.note}")
+            return
+        kept = [each for each in self.attributions if each not in old]
+        self.attributions = sorted([*kept, *found], key=lambda each: list(Role).index(each.role))
+        self.history.experiments.attribute(self.detail.incident.number, self.attributions)
+
+    def _narrowed(self) -> Request:
+        incident, request = self.detail.incident, self.request
+        recorded = self.detail.explanation.first_bad.scope.suites
+        if recorded and not request.scope.suites:
+            raise BadInput(
+                f"Incident {incident.number} was measured with {listed(recorded)}. A suite is "
+                "code, and is never taken from the database: give --suite, or set [bisect] suites."
+            )
+        globs = request.scope.filters
+        ids = (f.benchmark.id for f in self.detail.told if not globs or f.benchmark.matches(globs))
+        if not (chosen := tuple(dict.fromkeys(ids))[:MOST_BENCHMARKS]):
+            raise BadInput(f"No benchmark of incident {incident.number} matches {listed(globs)}.")
+        device = "cpu" if incident.testbed.is_cpu and request.device == "auto" else request.device
+        return replace(request, device=device, scope=Scope(request.scope.suites, chosen))
+
+    def _repository(self) -> Repository | None:
+        """The first that has the commit, since cron's working directory is anywhere."""
+        commit = self.detail.explanation.first_bad.commit or ""
+        given = self.history.settings.bisect_repository
+        folders = [given] if given else [*suite_folders(self.request.scope.suites), Path.cwd()]
+        has_commits = any(change.field == COMMIT for change in self.detail.explanation.changes)
+        found = Repository.around(folders) if has_commits and is_revision(commit) else []
+        return next((each for each in found if each.resolve(commit)), next(iter(found), None))
+
+    def _rules_of(self, testbed: Testbed) -> Rules:
+        """This is asked once the device is open, which is when its model is known."""
+        incident = self.detail.incident
+        if testbed.model != incident.testbed.model:
+            raise _OtherDevice(
+                f"Incident {incident.number} is of {incident.testbed}, and this device is "
+                f"{testbed.model}. Bisect it on that model."
+            )
+        return self.history.rules.of(incident.testbed)
+
+
+class _OtherDevice(BadInput):
+    """No fault of a suspect, so nothing is kept of it."""
+
+
+def _is_known(attribution: Attribution) -> bool:
+    return attribution.role is not Role.UNKNOWN

@@ -1,0 +1,65 @@
+"""What a Python interpreter is, and what it has installed."""
+
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from opwatch.experiments.tools import Deadline, OutOfTime, ToolFailed, run_tool
+
+_OLDEST = (3, 11)  # the worker is opwatch's own code
+_ANSWER_S = 60
+# Any Python can run the first line, and so be told that it is too old.
+_QUESTION = f"""
+import json, platform, sys, sysconfig
+facts = dict(version=platform.python_version())
+if sys.version_info >= {_OLDEST}:
+    from importlib.metadata import distributions
+    sys.path = [each for each in sys.path if each]
+    facts.update(
+        abi=sysconfig.get_config_var("SOABI"), prefix=sys.prefix, path=sys.path,
+        installed=[(each.metadata["Name"], each.version) for each in distributions()],
+    )
+print(json.dumps(facts))
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Interpreter:
+    executable: str
+    version: str
+    abi: str  # as "cpython-311-x86_64-linux-gnu": a wheel for one suits every other with it
+    prefix: Path
+    path: tuple[Path, ...]
+    installed: Mapping[str, str]  # versions, by the package's normalised name
+
+
+def find_interpreter(name: str | None) -> Interpreter:
+    """Take a path, a command or a virtual environment's folder. None is our own interpreter."""
+    executable = sys.executable
+    if name is not None:
+        given = Path(name).expanduser()
+        spelled = str(given) if name.startswith("~") else name
+        found = shutil.which(given / "bin/python" if given.is_dir() else spelled)
+        if found is None:
+            raise ToolFailed(f"there is no program {name}")
+        # Links are not followed: a virtual environment's python is one.
+        executable = str(Path(found).absolute())
+    try:
+        # From the root folder, so that no json.py in the working directory is imported.
+        printed = run_tool([executable, "-c", _QUESTION], Deadline.after(_ANSWER_S), Path("/"))
+        facts = json.loads(printed.splitlines()[-1])
+        version = facts["version"]
+    except (ToolFailed, OutOfTime, ValueError, LookupError, TypeError) as error:
+        said = f" ({error})" if isinstance(error, ToolFailed) else ""
+        raise ToolFailed(f"{executable} is not a working Python interpreter{said}") from None
+    if "abi" not in facts:
+        raise ToolFailed(f"it is Python {version}, and a side needs 3.{_OLDEST[1]} or later")
+    # The first on the path is the one that is imported.
+    installed = {str(canonicalize_name(n)): v for n, v in reversed(facts["installed"]) if n and v}
+    path = tuple(map(Path, facts["path"]))
+    return Interpreter(executable, version, facts["abi"], Path(facts["prefix"]), path, installed)

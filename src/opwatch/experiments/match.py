@@ -1,0 +1,206 @@
+"""Two sides measured against each other, in as many fresh pairs of processes as it takes."""
+
+import random
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opwatch.analysis.comparison.paired import FEWEST_PAIRS, PairJudge
+from opwatch.collector.collect import Request
+from opwatch.collector.devices.choice import DeviceChoice, choose
+from opwatch.collector.worker.process import WorkerLost
+from opwatch.collector.worker.protocol import Answer
+from opwatch.experiments.answers import disagreement
+from opwatch.experiments.as_loaded import Loaded, changes_as_loaded, without_effect
+from opwatch.experiments.contestant import Contestant
+from opwatch.experiments.side_names import Side, SideFailed
+from opwatch.experiments.tools import Deadline
+from opwatch.experiments.turn_taking import AFTER, BEFORE, SIDES, Bout, Showing
+from opwatch.experiments.workshop import Workshop
+from opwatch.model.benchmark import CONTROL_OPS, Benchmark
+from opwatch.model.experiment import Paired
+from opwatch.model.explanation import Change
+from opwatch.model.result import Status
+from opwatch.model.rules import Rules
+from opwatch.model.run import Testbed
+from opwatch.model.units import counted
+
+# With no budget given: this long, or that many times the first pair's time if that is more.
+USUAL_S, _USUAL_PAIRS = 45.0, 8
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the matches of one experiment share."""
+
+    request: Request
+    workshop: Workshop
+    rules_of: Callable[[Testbed], Rules]
+
+    @cached_property
+    def choice(self) -> DeviceChoice:
+        return choose(self.request.device)
+
+
+class Match:
+    testbed: Testbed  # known after the first pair, as are the rules
+    rules: Rules
+
+    def __init__(
+        self, setting: Setting, before: Side, after: Side, only: Collection[Benchmark] | None = None
+    ) -> None:
+        self._setting, self._only = setting, only
+        self._sides = setting.workshop.ready(before, after)
+        self._loaded = Loaded(), Loaded()
+        self._results: dict[Benchmark, Paired] = {}
+        self._disputed: dict[Benchmark, tuple[Answer, str]] = {}  # by the first side's answer
+        self._uncompared: dict[Benchmark, str] = {}
+        self._order = random.sample(SIDES, 2)
+        self._pairs = 0
+
+    @property
+    def results(self) -> tuple[Paired, ...]:
+        return tuple(
+            _wrong(paired, self._disputed[benchmark][1]) if benchmark in self._disputed else paired
+            for benchmark, paired in self._results.items()
+        )
+
+    @property
+    def judge(self) -> PairJudge:
+        return PairJudge.of(self.rules, self.results)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(changes_as_loaded(self._sides, self._loaded))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        found = [
+            w for own in zip(self._sides, self._loaded, strict=True) for w in without_effect(*own)
+        ]
+        for cause in dict.fromkeys(self._uncompared.values()):
+            first, *others = (name.id for name, own in self._uncompared.items() if own == cause)
+            more = f" and {len(others):,} more" if others else ""
+            found.append(f"The answers of {first}{more} were not compared: {cause}.")
+        return tuple(dict.fromkeys(found))
+
+    def settle(self, budget_s: float | None = None, at_least: int = 1) -> None:
+        """Add pairs for what is not settled, until all is or the budget is spent.
+
+        `at_least` that many are measured, whatever the budget.
+        """
+        started = time.monotonic()
+        self.add_pair()
+        if budget_s is None:
+            budget_s = max(USUAL_S, _USUAL_PAIRS * (time.monotonic() - started))
+            at_least = FEWEST_PAIRS
+        end = Deadline(started + budget_s)
+        while pending := self._unsettled():
+            if self._pairs >= at_least and end.left_s < self._starting_s:
+                return
+            self._setting.workshop.say(
+                f"After {counted(self._pairs, 'pair')} of processes, {len(pending):,} of "
+                f"{counted(len(self._results), 'benchmark')} to settle"
+            )
+            self.add_pair(pending, end if self._pairs >= at_least else None)
+
+    def _unsettled(self) -> list[Benchmark]:
+        judge = self.judge
+        return [name for name, paired in self._results.items() if not judge.is_settled(paired)]
+
+    def add_pair(
+        self, wanted: Collection[Benchmark] | None = None, end: Deadline | None = None
+    ) -> None:
+        """Measure these, or all that still work, in a fresh process of each side."""
+        setting, started = self._setting, time.monotonic()
+        self._order.reverse()  # the first to start, and to set up, may have luck of its own
+        with ExitStack() as stack:
+            sides = [
+                Contestant(
+                    ready, setting.request, setting.choice, setting.workshop.deadline, loaded
+                )
+                for ready, loaded in zip(self._sides, self._loaded, strict=True)
+            ]
+            for side in self._order:
+                stack.callback(sides[side].close)
+                sides[side].start()
+            self._starting_s = time.monotonic() - started
+            if not self._pairs:
+                self._begin(sides)
+            if wanted is None:
+                wanted = [name for name, own in self._results.items() if own.is_ok]
+            listed = [set(side.benchmarks) for side in sides]
+            for benchmark in wanted:
+                if end and end.left_s <= 0:
+                    break
+                self._measure(benchmark, {n: sides[n] for n in SIDES if benchmark in listed[n]})
+            for contestant in sides if not self._pairs else ():
+                with suppress(WorkerLost):
+                    contestant.start()
+                    contestant.survey()
+        self._pairs += 1
+
+    def _begin(self, sides: list[Contestant]) -> None:
+        before, after = (side.opened for side in sides)
+        if before.key != after.key:
+            cause = f"it opens the GPU {after.key}, and the other side {before.key}"
+            raise SideFailed(self._sides[AFTER].side, cause)
+        self.testbed = Testbed(self._setting.request.testbed, before.model)
+        self.rules = self._setting.rules_of(self.testbed)
+        every = [*sides[BEFORE].benchmarks, *sides[AFTER].benchmarks]
+        chosen = filter(self._is_chosen, every) if self._only is None else self._only
+        self._results = {benchmark: Paired(benchmark) for benchmark in chosen}
+
+    def _is_chosen(self, benchmark: Benchmark) -> bool:
+        """Both sides meet the same machine, so the controls are measured only when asked for."""
+        filters = self._setting.request.scope.filters
+        is_wanted = benchmark.op not in CONTROL_OPS or benchmark.matches(filters)
+        return is_wanted and not self.rules.is_muted(benchmark)
+
+    def _measure(self, benchmark: Benchmark, sides: Mapping[int, Contestant]) -> None:
+        with_answers = len(sides) == 2 and (not self._pairs or benchmark in self._disputed)
+        showings = Bout(benchmark, sides, self._order).hold(with_answers)
+        if any(showing.crashed for showing in showings.values()):
+            # It counts only in a process where nothing else ran: others may corrupt memory.
+            showings = Bout(benchmark, sides, self._order).hold(with_answers)
+        before, after = (showings.get(side) for side in SIDES)
+        old = self._results[benchmark]
+        reason = next((each.reason for each in (after, before) if each and each.reason), None)
+        self._results[benchmark] = paired = Paired(
+            benchmark,
+            *(_added(old.before, before), _added(old.after, after)),
+            status_before=before.status if before else None,
+            status_after=after.status if after else None,
+            reason=reason,
+        )
+        if paired.is_ok and before and after and before.answer and after.answer:
+            self._compare(benchmark, before.answer, after.answer)
+        elif self._only is None and all(s.status is Status.SKIPPED for s in showings.values()):
+            del self._results[benchmark]
+
+    def _compare(self, benchmark: Benchmark, before: Answer, after: Answer) -> None:
+        """A dispute stands only if the first side gives the same answer in a second process."""
+        earlier, problem = self._disputed.pop(benchmark, (None, None))
+        if before.inputs != after.inputs:
+            self._uncompared[benchmark] = "the sides make different inputs"
+        elif earlier and problem and disagreement(earlier, before):
+            self._uncompared[benchmark] = "they differ from one process to the next"
+        elif problem:
+            self._results[benchmark] = _wrong(self._results[benchmark], problem)
+        elif problem := disagreement(before, after):
+            self._disputed[benchmark] = before, problem
+
+
+def _added(
+    values: Mapping[str, tuple[float, ...]], showing: Showing | None
+) -> dict[str, tuple[float, ...]]:
+    new = {metric.name: value for metric, value in showing.values.items()} if showing else {}
+    return {**values, **{name: (*values.get(name, ()), value) for name, value in new.items()}}
+
+
+def _wrong(paired: Paired, problem: str) -> Paired:
+    if not paired.is_ok:
+        return paired
+    return replace(paired, status_after=Status.WRONG, reason=f"the answers differ: {problem}")

@@ -1,0 +1,162 @@
+"""Releases of packages, each installed once into a folder of its own in the cache."""
+
+import hashlib
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from opwatch.experiments.interpreter import Interpreter
+from opwatch.experiments.tools import Deadline, ToolFailed, run_tool
+
+
+@dataclass(frozen=True, slots=True)
+class Overlay:
+    package: str
+    version: str
+    folder: Path
+    requires: tuple[str, ...]
+
+    @property
+    def libraries(self) -> list[Path]:
+        """NVIDIA's shared libraries in it, each after those that it is built on."""
+        found = (p for p in self.folder.glob("nvidia/*/lib/lib*.so*") if "nvblas" not in p.name)
+        return sorted(found, key=lambda p: ("graph" not in p.name, "ops" not in p.name, p.name))
+
+
+@dataclass(frozen=True)
+class Installer:
+    """pip or uv, whichever the user has, with the index and the constraints that it is set to."""
+
+    interpreter: Interpreter
+    cache: Path
+    scratch: Path  # on the cache's file system, and removed however the command ends
+    deadline: Deadline
+    say: Callable[[str], None]
+
+    def overlays(self, releases: Mapping[str, str]) -> list[Overlay]:
+        """These releases, and what they require that the interpreter does not have."""
+        found = {}
+        for package, version in releases.items():
+            try:
+                found[package] = self._overlay(Requirement(f"{package}=={version}"))
+            except ToolFailed:
+                # One that is on no index, as a vendor's build of PyTorch, may be the installed one.
+                if self.interpreter.installed.get(package) != version:
+                    raise
+        waiting = list(found.values())
+        while waiting:
+            for needed in self._requirements(waiting.pop()):
+                package = canonicalize_name(needed.name)
+                have = self.interpreter.installed.get(package)
+                is_met = have and needed.specifier.contains(have, prereleases=True)
+                if not (is_met or package in found or package in releases):
+                    found[package] = self._overlay(needed)
+                    waiting.append(found[package])
+        return list(found.values())
+
+    def releases(self, package: str, above: Version, up_to: Version) -> list[Version]:
+        """List the final releases in that range that the index has, the oldest first."""
+        if _uses_uv():
+            offered = set(self._walk_down(package, above, up_to))
+        else:
+            printed = self._pip("index", "versions", package)
+            listed = re.search(r"^Available versions: (.*)", printed, re.MULTILINE)
+            offered = set(map(Version, listed[1].split(", "))) if listed else set()
+        return sorted(version for version in offered if above < version <= up_to)
+
+    def _walk_down(self, package: str, above: Version, up_to: Version) -> Iterator[Version]:
+        """uv lists no releases, but it names the newest below any given one."""
+        limit, wanted = f"<={up_to.public}", self.scratch / "wanted.in"
+        while True:
+            wanted.write_text(f"{package}>{above.public},{limit}\n")
+            try:
+                printed = self._uv("compile", "--no-deps", "--no-header", str(wanted))
+            except ToolFailed:
+                return
+            yield (version := Version(printed.partition("==")[2].split()[0]))
+            limit = f"<{version.public}"
+
+    def _requirements(self, overlay: Overlay) -> Iterator[Requirement]:
+        full = self.interpreter.version
+        facts = {"python_full_version": full, "python_version": full.rpartition(".")[0]}
+        for needed in map(Requirement, overlay.requires):
+            if needed.marker is None or needed.marker.evaluate({**facts, "extra": ""}):
+                yield needed
+                # An extra, as in `cuda-toolkit[cublas]`, brings packages of its own.
+                if needed.extras:
+                    yield from self._of_extras(needed, facts)
+
+    def _of_extras(self, needed: Requirement, facts: Mapping[str, str]) -> Iterator[Requirement]:
+        have = self.interpreter.installed.get(canonicalize_name(needed.name))
+        if have and needed.specifier.contains(have, prereleases=True):
+            return
+        for inner in map(Requirement, self._overlay(needed).requires):
+            if inner.marker and any(
+                inner.marker.evaluate({**facts, "extra": e}) for e in needed.extras
+            ):
+                yield inner
+
+    def _overlay(self, needed: Requirement) -> Overlay:
+        package = canonicalize_name(needed.name)
+        wanted = f"{package}{needed.specifier}"
+        name = wanted.replace("==", "-")
+        if not re.fullmatch(r"[\w.+-]+", name):
+            name = f"{package}-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
+        folder = self.cache / self.interpreter.abi / name
+        if not folder.is_dir():
+            self.say(f"Installing {wanted} into {folder}")
+            self._install(wanted, folder)
+        found = next(iter(metadata.distributions(path=[str(folder)])), None)
+        if found is None:
+            raise ToolFailed(f"the cached {folder} is damaged: remove it")
+        return Overlay(package, found.version, folder, tuple(found.requires or ()))
+
+    def _install(self, wanted: str, folder: Path) -> None:
+        """The folder appears whole or not at all, so commands may share the cache."""
+        draft = Path(tempfile.mkdtemp(dir=self.scratch), "overlay")
+        arguments = ("--no-deps", "--target", str(draft), wanted)
+        try:
+            if _uses_uv():
+                self._uv("install", "--compile-bytecode", *arguments)
+            else:
+                self._pip("install", "--no-user", *arguments)
+        except ToolFailed as failure:
+            raise ToolFailed(f"{wanted} cannot be installed: {failure}") from None
+        # In some of NVIDIA's wheels this empty file would hide every other library's folder.
+        (draft / "nvidia/__init__.py").unlink(missing_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+
+    def _pip(self, *arguments: str) -> str:
+        has_own = find_spec("pip") is not None
+        pip = [sys.executable, "-P", "-m", "pip"] if has_own else ["pip"]
+        if not has_own or self.interpreter.executable != sys.executable:
+            pip += ["--python", self.interpreter.executable]
+        quiet = ("--no-input", "--disable-pip-version-check")
+        variables = {"TMPDIR": str(self.scratch), "PIP_QUIET": "0"}
+        return run_tool([*pip, *quiet, *arguments], self.deadline, variables=variables)
+
+    def _uv(self, verb: str, *arguments: str) -> str:
+        command = ["uv", "pip", verb, "--python", self.interpreter.executable, *arguments]
+        return run_tool(command, self.deadline)
+
+
+def _uses_uv() -> bool:
+    """An environment that uv made says so, and it has no pip unless one was added."""
+    settings = Path(sys.prefix, "pyvenv.cfg")
+    made_by_uv = settings.exists() and "\nuv = " in settings.read_text()
+    return bool(shutil.which("uv")) and (made_by_uv or find_spec("pip") is None)

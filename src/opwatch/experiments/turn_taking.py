@@ -1,0 +1,123 @@
+"""One benchmark in one pair of processes: both set it up, and then take turns."""
+
+import math
+import random
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from opwatch.collector.worker import protocol
+from opwatch.collector.worker.estimates import estimate, standard_error
+from opwatch.collector.worker.process import WorkerHung, WorkerLost
+from opwatch.experiments.contestant import Contestant
+from opwatch.model.benchmark import Benchmark
+from opwatch.model.metric import CALL_TIMES, Metric
+from opwatch.model.result import Result, Status
+
+BEFORE, AFTER = SIDES = (0, 1)
+
+# A block is four turns, as ABBA or BAAB, so that a steady drift cancels within it.
+_FEWEST_BLOCKS, _MOST_BLOCKS = 2, 12
+_PRECISION = 0.01  # the standard error of a pair's change, under which no block is added
+_LONGEST_S = 0.3  # for one benchmark's turns. Beyond that, another pair is worth more.
+
+
+@dataclass
+class Showing:
+    """How one side did."""
+
+    status: Status = Status.OK
+    reason: str | None = None
+    values: dict[Metric, float] = field(default_factory=dict)
+    answer: protocol.Answer | None = None
+    crashed: bool = False
+
+
+class _Out(Exception):
+    """One side has failed, and its showing says how."""
+
+
+class Bout:
+    def __init__(
+        self, benchmark: Benchmark, sides: Mapping[int, Contestant], order: Sequence[int]
+    ) -> None:
+        """`sides` has only those whose suite has the benchmark."""
+        self._benchmark, self._sides = benchmark, sides
+        self._order = [side for side in order if side in sides]
+        self._showings = {side: Showing() for side in sides}
+
+    def hold(self, with_answers: bool) -> dict[int, Showing]:
+        for side in self._order:
+            with suppress(_Out):
+                self._sides[side].start()
+                for result in self._ask(side, protocol.SetUp(self._benchmark)):
+                    assert isinstance(result, Result)
+                    self._showings[side].values |= result.values
+                for answer in self._ask(side, protocol.Show()) if with_answers else ():
+                    assert isinstance(answer, protocol.Answer)
+                    self._showings[side].answer = answer
+        with suppress(_Out):
+            self._time()
+        for side in self._standing():
+            with suppress(_Out):
+                self._ask(side, protocol.TearDown())
+        return self._showings
+
+    def _standing(self) -> list[int]:
+        return [side for side in self._order if self._showings[side].status is Status.OK]
+
+    def _time(self) -> None:
+        sides = self._standing()
+        if not sides:
+            return
+        gated = self._sides[sides[0]].is_on_gpu
+        # Behind the gate and without it, times differ. So where one side cannot, neither is gated.
+        turns = self._turns(sides, gated) or self._turns(sides, False)
+        assert turns is not None
+        for metric in CALL_TIMES:
+            times = [
+                [getattr(turn, f"{metric}_s") for turn in turns[side]] for side in sorted(sides)
+            ]
+            if all(map(all, times)):
+                # The second's value comes from each turn against its neighbour, which met the same
+                # clocks and the same load.
+                first = estimate(times[0])
+                self._showings[min(sides)].values[metric] = first
+                change = estimate(_changes(times[0], times[-1]))
+                self._showings[max(sides)].values[metric] = first * math.exp(change)
+
+    def _turns(self, sides: list[int], gated: bool) -> dict[int, list[protocol.Timed]] | None:
+        turns: dict[int, list[protocol.Timed]] = {side: [] for side in sides}
+        end = time.monotonic() + _LONGEST_S
+        for blocks in range(1, _MOST_BLOCKS + 1):
+            order = random.sample(sides, len(sides))
+            for side in (*order, *reversed(order)):
+                timed = next(iter(self._ask(side, protocol.Turn(gated))), None)
+                if not isinstance(timed, protocol.Timed):
+                    return None
+                turns[side].append(timed)
+            first, last = (
+                [turn.device_s or turn.wall_s for turn in turns[sides[n]]] for n in (0, -1)
+            )
+            is_precise = standard_error(_changes(first, last)) < _PRECISION
+            if (blocks >= _FEWEST_BLOCKS and is_precise) or time.monotonic() > end:
+                break
+        return turns
+
+    def _ask(self, side: int, request: object) -> list[object]:
+        try:
+            answers = self._sides[side].ask(request)
+        except WorkerLost as lost:
+            crashed = not isinstance(lost, WorkerHung)
+            self._showings[side] = Showing(Status.FAILED, str(lost), crashed=crashed)
+            raise _Out from None
+        for answer in answers:
+            if isinstance(answer, Result) and answer.status is not Status.OK:
+                self._showings[side] = Showing(answer.status, answer.reason)
+                raise _Out
+        return answers
+
+
+def _changes(before: Sequence[float], after: Sequence[float]) -> list[float]:
+    return [math.log(new / old) for old, new in zip(before, after, strict=True)]

@@ -1,0 +1,235 @@
+"""Gets sides ready to run: fetches, checks out and builds, all outside the user's own files."""
+
+import fcntl
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+import opwatch
+from opwatch.collector.worker.process import Launch
+from opwatch.collector.worker.protocol import Arrange
+from opwatch.experiments.interpreter import Interpreter, find_interpreter
+from opwatch.experiments.overlays import Installer, Overlay
+from opwatch.experiments.repository import Repository
+from opwatch.experiments.side_names import Side, SideFailed
+from opwatch.experiments.tools import NO_DEADLINE, Deadline, ToolFailed, run_tool
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    commit: str
+    folder: Path
+    working_tree: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """A side that workers can be started for."""
+
+    side: Side
+    launch: Launch
+    arrange: Arrange
+    suites: tuple[str, ...]
+    overlays: tuple[Overlay, ...]
+    checkout: Checkout | None
+    prefix: Path  # of its interpreter's environment
+    # The variants that only a set-up can name, kept from its first worker for the rest.
+    named: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+class Workshop:
+    """Leaving the context removes every checkout. Overlays stay in the cache."""
+
+    def __init__(
+        self,
+        suites: Sequence[str],
+        build: str | None,
+        say: Callable[[str], None],
+        deadline: Deadline = NO_DEADLINE,
+        repository: Repository | None = None,
+    ) -> None:
+        self.build, self.say, self.deadline = build, say, deadline
+        self._suites, self._given_repository = suites, repository
+        self._cache = platformdirs.user_cache_path("opwatch")
+        self._stack = ExitStack()
+        self._interpreters: dict[str | None, Interpreter] = {}
+        self._ready: dict[str, Ready] = {}
+        self._commits: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @cached_property
+    def repository(self) -> Repository | None:
+        """The current repository or, outside any, that of the first suite that is in one."""
+        if self._given_repository:
+            return self._given_repository
+        return next(iter(Repository.around([Path.cwd(), *suite_folders(self._suites)])), None)
+
+    def commit_of(self, side: Side) -> str:
+        if self.repository is None:
+            raise SideFailed(side, "neither this folder nor the suite is in a git repository")
+        revision = side.revision or "HEAD"
+        # Once, so that a commit which is made meanwhile moves no side.
+        if commit := self._commits.get(revision) or self.repository.resolve(revision):
+            return self._commits.setdefault(revision, commit)
+        raise SideFailed(side, f"there is no revision {revision} in {self.repository.root}")
+
+    def installer(self, side: Side) -> Installer:
+        overlays = self._cache / "overlays"
+        return Installer(self.interpreter(side), overlays, self._scratch, self.deadline, self.say)
+
+    def interpreter(self, side: Side) -> Interpreter:
+        if side.python not in self._interpreters:
+            with blamed_on_side(side):
+                self._interpreters[side.python] = find_interpreter(side.python)
+        return self._interpreters[side.python]
+
+    def ready(self, before: Side, after: Side) -> tuple[Ready, Ready]:
+        # What is quick to refuse comes first, so that a slip in B does not wait for A's build.
+        for side in (before, after):
+            if side.revision:
+                self.commit_of(side)
+            if side.python and not {*self.interpreter(side).installed, *side.releases} & {"numpy"}:
+                raise SideFailed(side, "that interpreter has no NumPy")
+        with_git = bool(before.revision or after.revision)
+        for side in (before, after):
+            if str(side) not in self._ready:
+                with blamed_on_side(side):
+                    self._ready[str(side)] = self._make(side, with_git)
+        return self._ready[str(before)], self._ready[str(after)]
+
+    def _make(self, side: Side, with_git: bool) -> Ready:
+        interpreter = self.interpreter(side) if side.python or side.releases else None
+        overlays = self.installer(side).overlays(side.releases) if side.releases else []
+        checkout = self._check_out(side) if side.revision else None
+        first = [self._opwatch_alone] if side.python else []
+        first += _import_roots(checkout.folder) if checkout else []
+        first += [overlay.folder for overlay in overlays]
+        variables = dict(side.variables)
+        if side.python:  # or it would leave its bytecode among opwatch's files
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        _put_first(variables, "PYTHONPATH", first)
+        _put_first(variables, "PATH", [bin for o in overlays if (bin := o.folder / "bin").is_dir()])
+        libraries = [path for overlay in overlays for path in overlay.libraries]
+        if interpreter and libraries:
+            # They look for each other in ../../NAME/lib, where an overlay has only its own.
+            others = (lib for each in interpreter.path for lib in each.glob("nvidia/*/lib"))
+            _put_first(
+                variables, "LD_LIBRARY_PATH", [*(path.parent for path in libraries), *others]
+            )
+        python = interpreter.executable if interpreter else sys.executable
+        if checkout and self.build:
+            self._build(checkout, python, variables)
+        # The other side finds the repository's own modules, so this one must too.
+        tree = self.repository.root if with_git and self.repository and not checkout else None
+        return Ready(
+            side,
+            Launch(python, variables, str(checkout.folder) if checkout else None),
+            Arrange(
+                tuple(map(str, libraries)), tuple(map(str, _import_roots(tree) if tree else ()))
+            ),
+            tuple(_suite_in(checkout, suite) for suite in self._suites),
+            tuple(overlays),
+            checkout,
+            interpreter.prefix if interpreter else Path(sys.prefix),
+        )
+
+    def _check_out(self, side: Side) -> Checkout:
+        commit = self.commit_of(side)
+        assert self.repository is not None
+        # Under the repository's own name, which a build may take the project's from.
+        folder = Path(tempfile.mkdtemp(dir=self._scratch), self.repository.root.name)
+        self.repository.check_out(commit, folder, self.deadline)
+        return Checkout(commit, folder, self.repository.root)
+
+    def _build(self, checkout: Checkout, python: str, variables: dict[str, str]) -> None:
+        self.say(f"Building {checkout.commit[:7]}")
+        own = dict(variables)
+        _put_first(own, "PATH", [Path(python).parent])  # `python` is the side's, even under cron
+        try:
+            run_tool(["/bin/sh", "-c", str(self.build)], self.deadline, checkout.folder, own)
+        except ToolFailed as failure:
+            shutil.rmtree(checkout.folder, ignore_errors=True)
+            raise ToolFailed(f"the build failed: {failure}") from None
+
+    @cached_property
+    def _opwatch_alone(self) -> Path:
+        """A folder from which another interpreter imports opwatch, and nothing else of ours."""
+        folder = self._scratch / "path"
+        folder.mkdir()
+        (folder / "opwatch").symlink_to(Path(opwatch.__file__).parent)
+        return folder
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return self._stack.enter_context(_scratch_folder(self._cache / "work"))
+
+
+def suite_folders(suites: Sequence[str]) -> list[Path]:
+    """A built-in suite goes by a bare name, and has none."""
+    return [Path(suite).parent for suite in suites if Path(suite).is_absolute()]
+
+
+@contextmanager
+def blamed_on_side(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except ToolFailed as failure:
+        raise SideFailed(side, str(failure)) from None
+
+
+def _import_roots(tree: Path) -> list[Path]:
+    return [tree, *([tree / "src"] if (tree / "src").is_dir() else [])]
+
+
+def _put_first(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:
+    if folders:
+        rest = variables.get(name, os.environ.get(name))
+        parts = [*dict.fromkeys(map(str, folders)), *filter(None, [rest])]
+        variables[name] = os.pathsep.join(parts)
+
+
+def _suite_in(checkout: Checkout | None, suite: str) -> str:
+    if checkout and Path(suite).is_absolute():
+        with suppress(ValueError):  # it is outside the repository
+            own = checkout.folder / Path(suite).resolve().relative_to(checkout.working_tree)
+            return str(own) if own.exists() else suite
+    return suite
+
+
+@contextmanager
+def _scratch_folder(home: Path) -> Iterator[Path]:
+    """A folder is locked while in use, so that the next command can remove a killed one's."""
+    home.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        with _locked(home, wait=True):
+            for old in home.iterdir():
+                with suppress(OSError), _locked(old, wait=False):
+                    shutil.rmtree(old, ignore_errors=True)
+            folder = Path(tempfile.mkdtemp(dir=home)).resolve()
+            stack.enter_context(_locked(folder, wait=True))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)

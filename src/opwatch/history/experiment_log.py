@@ -1,0 +1,36 @@
+"""Stored experiments. They are never part of a series."""
+
+from collections.abc import Sequence
+
+from opwatch.db import experiment_rows
+from opwatch.db.database import Database
+from opwatch.model.attribution import Attribution
+from opwatch.model.errors import BadInput
+from opwatch.model.experiment import Experiment, Outline
+
+MOST_LISTED = 500
+
+
+class ExperimentLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def store(self, experiment: Experiment, resume_key: str | None = None) -> None:
+        """Store it, or store it again. Until it is finished, `unfinished` finds it by that key."""
+        key = None if experiment.finished else resume_key
+        experiment_rows.store_experiment(self._database, experiment, key)
+
+    def unfinished(self, resume_key: str) -> Experiment | None:
+        return experiment_rows.read_unfinished(self._database, resume_key)
+
+    def latest(self) -> list[Outline]:
+        return experiment_rows.read_outlines(self._database, MOST_LISTED)
+
+    def find(self, id_prefix: str) -> Experiment:
+        if experiment := experiment_rows.read_experiment(self._database, id_prefix):
+            return experiment
+        raise BadInput(f"There is no experiment {id_prefix}.")
+
+    def attribute(self, incident: int, attributions: Sequence[Attribution]) -> None:
+        """These take the place of all that the incident had."""
+        experiment_rows.store_attributions(self._database, incident, attributions)

@@ -1,0 +1,94 @@
+"""The tables of `ab` and `bisect`, and those of the Experiments page."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from opwatch.history.tables.differences import COMPARE_COLUMNS, difference_row
+from opwatch.model.comparison import Difference
+from opwatch.model.experiment import Culprit, Experiment, Found, Outline, values_of
+from opwatch.model.result import Status
+from opwatch.model.units import change_between, scaled
+from opwatch.reports.text.differences import metric_cell
+
+BISECT_COLUMNS = (
+    *("benchmark", "metric", "last_good", "first_bad"),
+    *("change_pct", "low_pct", "high_pct", "verdict"),
+)
+
+
+def ab_table(experiment: Experiment) -> pd.DataFrame:
+    rows = [difference_row(experiment.testbed.name, d) for d in experiment.differences]
+    return pd.DataFrame(rows, columns=COMPARE_COLUMNS)
+
+
+def browsable_ab_table(experiment: Experiment) -> pd.DataFrame:
+    """`ab_table`, with `remedy`, `reason`, `shown_metric` and `notable`."""
+    every, cpu = experiment.differences, experiment.testbed.is_cpu
+    return ab_table(experiment).assign(
+        remedy=pd.Series([d.remedy for d in every], dtype=object),
+        reason=pd.Series([d.reason for d in every], dtype=object),
+        shown_metric=pd.Series([metric_cell(d.metric, cpu) for d in every], dtype=object),
+        notable=pd.Series([d.notable for d in every], dtype=bool),
+    )
+
+
+def bisect_table(experiments: Sequence[Experiment]) -> pd.DataFrame:
+    """A row for each benchmark and culprit. An incident may have taken several experiments."""
+    every = [culprit for experiment in experiments for culprit in experiment.culprits]
+    found = [each for each in every if each.verdict is not Found.NOT_REPRODUCED]
+    explained = {each.difference.benchmark for each in found}
+    rest = {c.difference.benchmark: c for c in every if c.difference.benchmark not in explained}
+    return pd.DataFrame(map(_bisect_row, [*found, *rest.values()]), columns=BISECT_COLUMNS)
+
+
+def _bisect_row(culprit: Culprit) -> tuple[object, ...]:
+    d = culprit.difference
+    return (
+        *(d.benchmark.id, d.metric and d.metric.name),
+        *(end and end.id for end in (culprit.last_good, culprit.first_bad)),
+        *(scaled(share, 100) for share in (d.change, d.low, d.high)),
+        culprit.verdict.value,
+    )
+
+
+def probes_table(experiment: Experiment, whole: Difference) -> pd.DataFrame:
+    """One benchmark at each candidate that was tried against the good end, a row for each pair.
+
+    `place` counts from the good end, which is 0. One that could not be timed has no change.
+    """
+    places = {each.id: (place, each.name) for place, each in enumerate(experiment.candidates)}
+    good = experiment.candidates[0]
+    rows: list[tuple[object, ...]] = [(0, good.name, 0, 0.0, "measured", "The good end")]
+    for number, trial in enumerate(experiment.trials, start=1):
+        if trial.unusable in places:
+            rows.append((*places[trial.unusable], number, math.nan, "stepped around", trial.reason))
+        for paired in trial.results if trial.before == good.id else ():
+            if paired.benchmark != whole.benchmark:
+                continue
+            at = (*places[trial.after], number)
+            if paired.status_after is not Status.OK:
+                rows.append((*at, math.nan, "broken", paired.reason))
+            elif whole.metric:
+                changes = (change_between(*both) for both in values_of(paired, whole.metric))
+                rows += [(*at, scaled(change, 100), "measured", None) for change in changes]
+    columns = ["place", "candidate", "trial", "change_pct", "state", "reason"]
+    return pd.DataFrame(rows, columns=columns).astype({"change_pct": float})
+
+
+def outlines_table(outlines: Sequence[Outline]) -> pd.DataFrame:
+    rows = [
+        (
+            *(each.id, each.started_at, "bisect" if each.is_bisection else "ab", each.testbed.name),
+            *(each.before, each.after, list(each.counts) if each.finished else ["incomplete"]),
+            "; ".join(each.culprits)
+            or ", ".join(
+                f"{count:,} {name.replace('_', ' ')}" for name, count in each.counts.items()
+            ),
+            each.incident,
+        )
+        for each in outlines
+    ]
+    columns = ["id", "started_at", "kind", "testbed", "before", "after", "verdicts", "outcome"]
+    return pd.DataFrame(rows, columns=[*columns, "incident"]).astype({"incident": "Int64"})

@@ -1,0 +1,105 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+from scipy import stats
+
+from opwatch.analysis.comparison.paired import (
+    FEWEST_PAIRS,
+    MOST_PAIRS,
+    PairJudge,
+    student_quantile,
+)
+from opwatch.model.attribution import size_phrase
+from opwatch.model.result import Status
+from opwatch.model.rules import Rules
+from tests.experiments.made_up import paired
+
+JUDGE = PairJudge(Rules(), questions=20)
+
+
+def settled(change, rng):
+    """One process in ten is 25% slow, whichever side it is on."""
+    changes = []
+    while not (changes and JUDGE.is_settled(paired(changes))):
+        luck = [0.22 * (rng.random() < 0.1) for _ in range(2)]
+        changes.append(math.log1p(change) + rng.gauss(0, 0.02) + luck[0] - luck[1])
+    return JUDGE.lead(paired(changes))
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 9, 30])
+@pytest.mark.parametrize("alpha", [0.05, 1e-4, 1e-7])
+def test_students_quantile_is_scipys(alpha, degrees):
+    assert student_quantile(alpha, degrees) == pytest.approx(stats.t.isf(alpha / 2, degrees), 1e-5)
+
+
+def test_looking_after_every_pair_raises_no_false_verdict():
+    rng = random.Random(0)
+    found = [settled(0, rng) for _ in range(400)]
+    assert {d.verdict for d in found} <= {"same", "unclear"}
+    assert sum(d.low < 0 < d.high for d in found) >= 399
+
+
+def test_unlucky_processes_hide_no_change():
+    rng = random.Random(1)
+    found = [settled(0.10, rng) for _ in range(200)]
+    assert sum(d.verdict == "slower" for d in found) >= 180
+    assert "same" not in {d.verdict for d in found}
+
+
+def test_a_clear_change_stops_early_and_one_at_the_threshold_goes_on():
+    steady = [0.004, -0.004, 0.002, -0.002, 0] * 8
+    at = lambda change, pairs: paired([math.log1p(change) + each for each in steady[:pairs]])  # noqa: E731
+    assert not JUDGE.is_settled(at(0.5, FEWEST_PAIRS - 1))
+    assert JUDGE.is_settled(at(0.5, FEWEST_PAIRS))
+    assert JUDGE.is_settled(at(0.0, FEWEST_PAIRS))
+    assert not JUDGE.is_settled(at(0.05, MOST_PAIRS - 1))
+    assert JUDGE.is_settled(at(0.05, MOST_PAIRS))
+
+
+def test_the_interval_widens_with_the_number_of_benchmarks():
+    one = paired([0.30, 0.36, 0.33, 0.35, 0.38])
+    alone, among = PairJudge(Rules(), 1).lead(one), PairJudge(Rules(), 1000).lead(one)
+    assert size_phrase(alone) == "+41% [32, 51]"
+    assert (among.change, among.verdict) == (alone.change, "unclear")
+    assert among.low < 0
+
+
+def test_one_pair_settles_nothing():
+    found = JUDGE.lead(paired([2.0]))
+    assert (found.verdict, found.low, found.remedy) == ("unclear", None, "give a larger --budget")
+
+
+def test_the_rules_set_the_threshold():
+    change = paired([math.log(1.08)] * 5)
+    assert JUDGE.lead(change).verdict == "slower"
+    assert PairJudge(Rules({"*": 0.1}), 1).lead(change).verdict == "same"
+
+
+def test_more_memory_outranks_less_time():
+    faster = paired([-0.5] * 5)
+    before, after = ({"peak_memory": (size,) * 5} for size in (1e6, 2e6))
+    found = JUDGE.lead(replace(faster, before=faster.before | before, after=faster.after | after))
+    assert (found.verdict, found.basis, found.change, found.fails_gate) == (
+        "worse",
+        "exact",
+        1,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (Status.OK, Status.WRONG, "broken"),
+        (Status.OK, Status.SKIPPED, "broken"),
+        (None, Status.FAILED, "broken"),
+        (Status.OK, None, "missing"),
+        (None, Status.OK, "new"),
+        (Status.FAILED, Status.OK, "new"),
+        (Status.FAILED, Status.FAILED, "unclear"),
+    ],
+)
+def test_statuses_give_the_verdict(before, after, verdict):
+    assert JUDGE.lead(paired([], status_before=before, status_after=after)).verdict == verdict
