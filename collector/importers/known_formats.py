@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from opwatch.collector.importers.formats import (
+    action_benchmark,
+    asv,
     google_benchmark,
+    google_csv,
+    nccl_tests,
+    ncu,
     nsys,
     nsys_reports,
     nvbench,
@@ -15,6 +20,7 @@ from opwatch.collector.importers.formats import (
     table,
     torch_ranks,
     torch_trace,
+    vllm_bench,
     xprof,
 )
 from opwatch.collector.importers.parsed_run import ParsedFile, ParsedRun
@@ -41,6 +47,9 @@ class Format(Generic[Sign, Content]):
 # Told by the first bytes.
 TEXT_FORMATS: tuple[Format[bytes, Reading], ...] = (
     Format(own_run_file.recognises, own_run_file.read),
+    Format(action_benchmark.is_script, action_benchmark.read_script),
+    Format(vllm_bench.is_appended, vllm_bench.read_appended),
+    Format(nccl_tests.recognises, nccl_tests.read),
     Format(nsys.is_aligned_text, nsys.refuse_aligned_text),
 )
 
@@ -50,6 +59,12 @@ JSON_FORMATS: tuple[Format[Document, Document], ...] = (
     Format(nvbench.recognises, nvbench.read),
     Format(pytest_benchmark.recognises, pytest_benchmark.read),
     Format(google_benchmark.recognises, google_benchmark.read),
+    Format(vllm_bench.is_serve, vllm_bench.read_serve),
+    Format(vllm_bench.is_throughput, vllm_bench.read_throughput),
+    Format(vllm_bench.is_latency, vllm_bench.read_latency),
+    Format(action_benchmark.recognises, action_benchmark.read),
+    Format(asv.recognises, asv.read),
+    Format(asv.is_companion, asv.pass_over),
 )
 
 # Told by the header.
@@ -58,6 +73,8 @@ CSV_FORMATS: tuple[Format[Header, Sheet], ...] = (
     Format(own_export.is_results, own_export.read_results),
     Format(xprof.is_header, xprof.read),
     Format(nsys.is_header, nsys.read, nsys_reports.join),
+    Format(ncu.is_header, ncu.read),
+    Format(google_csv.is_header, google_csv.read),
 )
 
 # Any other table is read by the roles of its columns, and so is one that `--column` maps.

@@ -10,6 +10,15 @@ DecimalMark = Literal[".", ","]
 
 
 @dataclass(frozen=True, slots=True)
+class RowCondition:
+    """`--where HEADER=GLOB`, or with `!=`."""
+
+    header: str
+    glob: str
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class ImportOptions:
     default_testbed: str  # used only where neither `testbed` nor the file gives a name
     testbed: str | None = None
@@ -22,3 +31,7 @@ class ImportOptions:
     decimal: DecimalMark | None = None
     workload: str | None = None
     steps: int | None = None  # how many a profile covers, if it marks none
+    benchmark: str | None = None  # its name, where the file gives none
+    metric: str | None = None  # and `better`: for a table's values, where no column gives them
+    better: str | None = None
+    where: Sequence[RowCondition] = ()

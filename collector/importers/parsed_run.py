@@ -26,6 +26,7 @@ class ParsedRun:
     scope: Scope = Scope()
     # A table's params and variants. Dated tables with the same ones add to the same runs.
     shape: tuple[str, ...] | None = None
+    testbed_suffix: str = ""  # sets it apart from other runs of its host, even under --testbed
     workload: str | None = None
     profile: Profile | None = None
     # The results as an earlier release counted them, where that differs. Its run ids must hold.

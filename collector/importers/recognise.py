@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from opwatch.collector.importers.formats import table_roles, torch_events
+from opwatch.collector.importers.formats import ncu, table_roles, torch_events
 from opwatch.collector.importers.known_formats import (
     ANY_TABLE,
     CSV_FORMATS,
@@ -22,7 +22,6 @@ from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsed_run import ParsedFile, ParsedRun
 from opwatch.collector.importers.parsing.document import Document, Reading
 from opwatch.collector.importers.parsing.flaw import Flaw, Unknown
-from opwatch.collector.importers.parsing.header import Header
 from opwatch.collector.importers.parsing.input_file import MAX_JSON_BYTES, open_input
 from opwatch.collector.importers.parsing.json_stream import read_object
 from opwatch.collector.importers.parsing.sheet import Sheet, possible_headers
@@ -51,6 +50,8 @@ def parse_file(path: Path, options: ImportOptions) -> tuple[ParsedFile, Format[A
         except UnicodeDecodeError:
             raise Unknown(_NOT_TEXT) from None
         found = form.read(content)
+        if options.where and not (isinstance(content, Sheet) and content.is_filtered):
+            raise Unknown("--where chooses rows of a table, and this is another kind of file")
     runs = [run for run in found if isinstance(run, ParsedRun)]
     records = [run for run in found if isinstance(run, RunRecord)]
     return ParsedFile((path,), runs, records, file.modified_at, frozenset(reading.notes)), form
@@ -81,7 +82,7 @@ def _recognise(reading: Reading) -> _Found:
         raise Unknown("it is empty")
     if form := _first(TEXT_FORMATS, head):
         return form, reading
-    return _recognise_json(reading) if _JSON.match(head) else _recognise_csv(reading)
+    return _recognise_json(reading) if _JSON.match(head) else _recognise_csv(reading, head)
 
 
 def _recognise_json(reading: Reading) -> _Found:
@@ -92,15 +93,15 @@ def _recognise_json(reading: Reading) -> _Found:
     raise Unknown(f"this JSON is of no known format. {_SEE_HELP}")
 
 
-def _recognise_csv(reading: Reading) -> _Found:
+def _recognise_csv(reading: Reading, head: bytes) -> _Found:
     """The first line that a reader knows is the header."""
     options = reading.options
     likeliest, most_names = None, 1
-    for header in possible_headers(reading.file):
+    for header in possible_headers(reading.file, "kernel" if ncu.is_log(head) else None):
         has_roles = table_roles.is_header(header, options)
         form = None if has_roles and options.columns else _first(CSV_FORMATS, header)
         if form or has_roles:
-            return form or ANY_TABLE, _sheet(reading, header)
+            return form or ANY_TABLE, Sheet(reading, header)
         if (names := sum(key[:1].isalpha() for key in header.keys)) > most_names:
             likeliest, most_names = header, names
     if likeliest is None:
@@ -109,11 +110,7 @@ def _recognise_csv(reading: Reading) -> _Found:
         table_roles.find_roles(likeliest, options)
     except Flaw as lack:
         raise Unknown(lack.cause, lack.place) from None
-    return ANY_TABLE, _sheet(reading, likeliest)
-
-
-def _sheet(reading: Reading, header: Header) -> Sheet:
-    return Sheet(reading.file, header, reading.options, reading.notes)
+    return ANY_TABLE, Sheet(reading, likeliest)
 
 
 def _first(formats: Sequence[Format[Sign, Content]], sign: Sign) -> Format[Sign, Content] | None:

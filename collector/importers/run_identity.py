@@ -36,7 +36,8 @@ def identify(
             when = format_instant(modified_at)
             notes.add(f"It has no date, so its modification time was used, {when}; see --time.")
         testbed = Testbed(
-            name or options.default_testbed, gpu_model(options.gpu or parsed_run.gpu or "")
+            (name or options.default_testbed) + parsed_run.testbed_suffix,
+            gpu_model(options.gpu or parsed_run.gpu or ""),
         )
         results = [result.checked() for result in parsed_run.results]
         environment = spelled_environment({**parsed_run.environment, **options.environment})

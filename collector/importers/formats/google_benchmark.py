@@ -39,15 +39,20 @@ def read(document: Document) -> list[ParsedRun]:
     versions = {name: _custom(context, name, f"{name}_version") for name in VERSIONS}
     parsed_run = ParsedRun(
         SOURCE,
-        _results(document["benchmarks"].elements()),
+        row_results(document["benchmarks"].elements()),
         testbed=context["host_name"].optional_text(),
         gpu=_custom(context, "gpu", "gpu_name"),
         started_at=document.time(context["date"]),
         environment=versions | {"google_benchmark": context["library_version"].optional_text()},
         commit=_custom(context, "commit", "git_commit"),
-        scope=Scope((PureWindowsPath(program).name,)) if program else Scope(partial=True),
+        scope=scope_of(program),
     )
     return [parsed_run]
+
+
+def scope_of(program: str | None) -> Scope:
+    """A file does not say whether --benchmark_filter was given, so what it lacks is not missing."""
+    return Scope((PureWindowsPath(program).name,) if program else (), partial=True)
 
 
 def benchmark_named(name: str, with_settings: bool = False) -> Benchmark:
@@ -72,7 +77,7 @@ def _custom(context: Node, *keys: str) -> str | None:
     return next(filter(None, (context[key].optional_text() for key in keys)), None)
 
 
-def _results(rows: list[Node]) -> list[Result]:
+def row_results(rows: list[Node]) -> list[Result]:
     names = {row["name"].text() for row in rows}
     repeats: dict[str, list[Node]] = defaultdict(list)
     aggregates: dict[str, dict[str, Node]] = defaultdict(dict)

@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping
 
-from opwatch.collector.importers.parsing.cells import tidy, tidy_or_empty
+from opwatch.collector.importers.formats.table_units import name_and_unit
+from opwatch.collector.importers.parsing.cells import Numbers, tidy, tidy_or_empty
 from opwatch.collector.importers.parsing.flaw import Flaw, quoted
 from opwatch.collector.importers.parsing.sheet import Sheet
-from opwatch.model.metric import Metric, define_metric
+from opwatch.model.metric import Better, Metric, define_metric, metric_of_unit
 from opwatch.model.result import refuse_negative
+from opwatch.model.units import base_unit
 
 
 class LongRows:
-    """Reads the columns `metric` and `value`, with `unit` and `better` if given."""
+    """Reads the column `value`, with `metric`, `unit` and `better` if the table has them."""
 
-    def __init__(self, sheet: Sheet, columns: Mapping[str, int]) -> None:
+    def __init__(self, sheet: Sheet, columns: Mapping[str, int], numbers: Numbers) -> None:
         self._sheet = sheet
         self._value = columns["value"]
         self._describing = [columns.get(role) for role in ("metric", "unit", "better")]
-        self.numbers = sheet.numbers([self._value])
+        self._own_unit = name_and_unit(sheet.header.names[self._value])[1]
+        self._numbers = numbers
         self._spellings: dict[tuple[str | None, ...], tuple[Metric, float]] = {}
         self._first_uses: dict[str, tuple[Metric, int]] = {}  # with its line, by the metric's name
 
@@ -30,7 +33,7 @@ class LongRows:
     def values(self, row: list[str]) -> dict[Metric, float]:
         """The row's one value, or nothing if its cell is empty."""
         metric, factor = self.metric(row)
-        if (number := self.numbers.real(row[self._value])) is None:
+        if (number := self._numbers.real(row[self._value])) is None:
             return {}
         try:
             refuse_negative(metric, number)
@@ -41,10 +44,19 @@ class LongRows:
     def _define(
         self, name: str | None, unit: str | None, better: str | None
     ) -> tuple[Metric, float]:
+        options = self._sheet.options
         # An empty unit is that of a plain number. Even for a time, seconds would be a guess.
-        unit = self._sheet.options.unit if unit is None else tidy_or_empty(unit)
+        unit = self._own_unit or options.unit if unit is None else tidy_or_empty(unit)
+        if self._own_unit and base_unit(unit := unit or self._own_unit) != base_unit(
+            self._own_unit
+        ):
+            raise Flaw(f"the unit is {quoted(unit)}, but the header says {self._own_unit}")
+        better = tidy_or_empty(better or "") or options.better
         try:
-            metric, factor = define_metric(tidy(name or ""), unit, tidy_or_empty(better or ""))
+            if name is None:
+                direction = next((own for own in Better if own == (better or "").lower()), None)
+                name = options.metric or metric_of_unit(unit or "", direction)[0].name
+            metric, factor = define_metric(tidy(name), unit, better)
         except ValueError as error:
             raise Flaw(str(error)) from None
         first, line = self._first_uses.setdefault(metric.name, (metric, self._sheet.line))

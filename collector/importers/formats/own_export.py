@@ -79,7 +79,8 @@ def read_measurements(sheet: Sheet) -> Sequence[ParsedRun | RunRecord]:
     if not is_long(sheet.header, sheet.options):  # --unit has made times of another column
         return table.read(sheet)
     columns = _columns(sheet.header, csv_text.MEASUREMENT_COLUMNS)
-    long = LongRows(sheet, {name: at for name, at in columns.items() if at != _ABSENT})
+    present = {name: at for name, at in columns.items() if at != _ABSENT}
+    long = LongRows(sheet, present, sheet.numbers([columns["value"]]))
     benchmark_of = cache(_benchmark)
     runs = _ExportedRuns(sheet, columns)
     with sheet.naming_lines():

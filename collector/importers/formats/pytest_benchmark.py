@@ -28,7 +28,7 @@ def recognises(document: Document) -> bool:
 def read(document: Document) -> list[ParsedRun]:
     machine, commit = document["machine_info"], document["commit_info"]
     rows = document["benchmarks"].elements()
-    modules = {PureWindowsPath(_full_name(row).partition("::")[0]).name for row in rows}
+    modules = {PureWindowsPath(_full_name(row).partition("::")[0]).as_posix() for row in rows}
     system = (machine[key].optional_text() for key in ("system", "release"))
     parsed_run = ParsedRun(
         SOURCE,
@@ -41,7 +41,8 @@ def read(document: Document) -> list[ParsedRun]:
         },
         commit=_named(commit["id"]),
         branch=_named(commit["branch"]),
-        scope=Scope(tuple(sorted(modules))),
+        # The file does not say whether -k was given, so what it lacks is not missing.
+        scope=Scope(tuple(sorted(modules)), partial=True),
     )
     return [parsed_run]
 

@@ -16,8 +16,10 @@ from opwatch.collector.importers.formats.table_roles import (
     TimeColumn,
     find_roles,
 )
+from opwatch.collector.importers.formats.table_sweeps import join_sweeps, mark_sweeps
+from opwatch.collector.importers.formats.table_units import time_unit_reader
 from opwatch.collector.importers.parsed_run import ParsedRun
-from opwatch.collector.importers.parsing.cells import tidy, tidy_or_empty
+from opwatch.collector.importers.parsing.cells import tidy, tidy_or_empty, unit_named
 from opwatch.collector.importers.parsing.flaw import Flaw, quoted
 from opwatch.collector.importers.parsing.header import split_unit
 from opwatch.collector.importers.parsing.sheet import Sheet
@@ -29,6 +31,8 @@ from opwatch.model.run import Scope
 from opwatch.model.spelling import VERSIONS, gpu_model
 
 SOURCE = "table"
+
+_CASE_ROLES = ("benchmark", "variant")
 
 # Columns that differ between repetitions of one case.
 _NOT_A_CASE = re.compile(
@@ -67,25 +71,35 @@ class _Table:
         self._roles = roles = find_roles(sheet.header, options)
         given = dict(zip(RUN_ROLES, (options.time, options.testbed, options.gpu), strict=True))
         given |= options.environment
+        given["measured_at"] = options.time
         self._columns = {role: at for role, at in roles.single.items() if not given.get(role)}
-        self._long = LongRows(sheet, roles.long) if roles.long else None
-        self._numbers = self._long.numbers if self._long else sheet.numbers(roles.time_columns)
+        self._numbers = sheet.numbers(roles.number_columns)
+        self._long = [LongRows(sheet, own, self._numbers) for own in roles.values.values()]
+        # Triton names each table for its plot, and says no more of what was measured.
+        self._name = options.benchmark or sheet.path.name.removesuffix(".gz").removesuffix(".csv")
+        if "benchmark" not in roles.single and not options.benchmark:
+            sheet.notes.add(
+                "No column names the benchmark, so the file's name does; see --benchmark."
+            )
         dated = self._columns.get("started_at")
         self._read_date = None if dated is None else sheet.dates(dated)
         # A column that seems to hold the dates, where nothing else gives them.
         names = zip(sheet.header.names, sheet.header.keys, strict=True)
         seeming = (name for name, key in names if _MAY_BE_DATE.fullmatch(key))
         self._unread_dates = next(seeming, None) if dated is None and not options.time else None
-        self._run_cells = _picker(at for role, at in self._columns.items() if role != "benchmark")
-        self._case_cells = _picker([roles.single["benchmark"], *roles.params.values()])
+        naming = [at for role, at in roles.single.items() if role in _CASE_ROLES]
+        self._run_cells = _picker(at for r, at in self._columns.items() if r not in _CASE_ROLES)
+        self._case_cells = _picker([*naming, *roles.params.values()])
         self._runs: dict[tuple[object, ...], _TableRun] = {}
         self._run_of: dict[object, _TableRun] = {}
         self._benchmarks_of: dict[object, list[Benchmark]] = {}
 
     def parsed_runs(self) -> list[ParsedRun]:
-        long = self._long
-        readers = [long.values] if long else list(map(self._times, self._roles.variants.values()))
-        no_values = f"the table has no {'value' if long else 'time'} for it"
+        readers = [
+            *(long.values for long in self._long),
+            *map(self._times, self._roles.times.values()),
+        ]
+        no_values = f"the table has no {'value' if self._long else 'time'} for it"
         with self._sheet.naming_lines():
             for row in self._sheet.rows():
                 run = self._run(row)
@@ -101,14 +115,22 @@ class _Table:
             self._sheet.notes.add("Rows that repeat a benchmark in a run were taken as samples.")
         if self._unread_dates:
             self._sheet.notes.add(f"{self._date_advice()}.")
-        return [self._parsed_run(run) for run in self._runs.values()]
+        runs = [self._parsed_run(run) for run in self._runs.values()]
+        if "measured_at" in self._roles.single:
+            return join_sweeps(runs)
+        return mark_sweeps(runs, self._sheet.notes)
 
     def _times(self, times: list[TimeColumn]) -> Callable[[list[str]], Mapping[Metric, float]]:
         """Return a function that reads these columns of a row."""
         positions = {time.metric: position for position, time in enumerate(times)}
+        header, given = self._sheet.header, unit_named(self._sheet.options.unit or "")
+        units = [
+            (t.column, time_unit_reader(header, t.column, t.unit_columns, t.unit, given))
+            for t in times
+        ]
 
         def read_values(row: list[str]) -> Mapping[Metric, float]:
-            found: list[Any] = [self._numbers.seconds(row[t.column], t.unit) for t in times]
+            found: list[Any] = [self._numbers.seconds(row[at], unit(row)) for at, unit in units]
             if None in found:
                 return known_values(dict(zip(positions, found, strict=True)))
             return RowValues(positions, tuple(found))
@@ -131,6 +153,7 @@ class _Table:
         params, variants = self._roles.params, self._roles.variants
         # A param that was added later is empty in the earlier runs, which must keep their ids.
         used = [axis for axis in params if any(axis in case.axes for case in run.results)]
+        is_a_part = self._sheet.is_filtered or "benchmark" not in self._roles.single
         return ParsedRun(
             SOURCE,
             list(run.results.values()),
@@ -141,7 +164,7 @@ class _Table:
             run.details.get("commit"),
             run.details.get("branch"),
             # Tables of another shape hold other benchmarks, which this one must not seem to lack.
-            scope=Scope(_shape(*params, *variants)),
+            scope=Scope(_shape(*params, *variants), partial=is_a_part),
             shape=_shape(*used, *variants),
             workload=run.workload,
         )
@@ -175,7 +198,8 @@ class _Table:
         spelled = self._case_cells(row)
         if found := self._benchmarks_of.get(spelled):
             return found
-        if not (name := tidy(row[self._roles.single["benchmark"]])):
+        cells = {role: tidy(row[at]) for role, at in self._roles.single.items()}
+        if not (name := cells.get("benchmark", self._name)):
             raise Flaw("the benchmark has no name")
         named = Benchmark.parse(name)
         values = {axis: self._axis_value(axis, row[at]) for axis, at in self._roles.params.items()}
@@ -183,7 +207,11 @@ class _Table:
         axes = {axis: value for axis, value in values.items() if value}
         params = format_pairs(named.axes | axes) if axes else named.params
         found = self._benchmarks_of[spelled] = [
-            Benchmark(named.op, params, "/".join(filter(None, (named.variant, variant))))
+            Benchmark(
+                named.op,
+                params,
+                "/".join(filter(None, (named.variant, cells.get("variant"), variant))),
+            )
             for variant in self._roles.variants
         ]
         return found
@@ -200,8 +228,7 @@ class _Table:
     def _refuse_folded_cases(self) -> None:
         """Rows that share a benchmark and a run must differ in nothing but their measurements."""
         roles, header = self._roles, self._sheet.header
-        used = {*self._columns.values(), *roles.params.values(), *roles.time_columns}
-        used.update(roles.long.values())
+        used = {*self._columns.values(), *roles.params.values(), *roles.measuring_columns}
         others = [
             column
             for column, key in enumerate(header.keys)
@@ -213,7 +240,7 @@ class _Table:
         for row in self._sheet.rows():
             run, benchmark = self._run(row), self._benchmarks(row)[0]
             if benchmark in run.repeats:
-                key = id(run), benchmark, self._long and self._long.metric(row)[0]
+                key = id(run), benchmark, self._long[0].metric(row)[0] if self._long else None
                 line, first = first_rows.setdefault(key, (self._sheet.line, row))
                 differing.update(at for at in others if row[at].strip() != first[at].strip())
                 if differing and not example:
@@ -237,7 +264,10 @@ class _Table:
 
     def _date_advice(self) -> str:
         name = self._unread_dates
-        return f"If {name} is when each run started, give --column started_at={name}"
+        return (
+            f"If {name} is when each run started, give --column started_at={name}; "
+            f"if it is when each row was measured, --column measured_at={name}"
+        )
 
 
 def _shape(*names: str) -> tuple[str, ...]:

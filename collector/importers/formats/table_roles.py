@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
+from opwatch.collector.importers.formats.table_units import (
+    is_unit_column,
+    name_and_unit,
+    unit_columns,
+)
 from opwatch.collector.importers.options import ImportOptions
+from opwatch.collector.importers.parsing.cells import unit_named
 from opwatch.collector.importers.parsing.flaw import Flaw
 from opwatch.collector.importers.parsing.header import Header, header_key, split_unit
 from opwatch.model.errors import BadInput
@@ -13,29 +18,47 @@ from opwatch.model.spelling import VERSIONS
 
 RUN_ROLES = ("started_at", "testbed", "gpu")  # rows that agree on these make a run
 DETAIL_ROLES = ("commit", "branch", *VERSIONS)
-LONG_ROLES = ("metric", "value", "unit", "better")  # a long table has these in place of times
-_COMMON_ROLES = ("benchmark", *RUN_ROLES, *DETAIL_ROLES)
-_SINGLE_ROLES = (*_COMMON_ROLES, "workload", *LONG_ROLES)
+_LONG_ROLES = ("metric", "value", "better")  # a long table has these in place of times
+_COMMON_ROLES = ("benchmark", *RUN_ROLES, *DETAIL_ROLES)  # a column of this name has the role
+_SINGLE_ROLES = (*_COMMON_ROLES, "workload", "variant", "measured_at", "metric", "unit", "better")
 _METRICS = {metric.name: metric for metric in CALL_TIMES}
+_THE_REST = "*"
+
+_Mapped = Sequence[tuple[str, int]]  # roles, with their columns
 
 
 @dataclass(frozen=True, slots=True)
 class TimeColumn:
     column: int
     metric: Metric
-    unit: str
+    unit: str | None  # as its header has it
+    unit_columns: Sequence[int]
 
 
 @dataclass(frozen=True, slots=True)
 class Roles:
+    """A table has `times` or `values`, by variant: one with no name, unless a role repeats."""
+
     single: dict[str, int]
     params: dict[str, int]  # by the axis's name
-    variants: dict[str, list[TimeColumn]]  # one, with no name, unless a time role repeats
-    long: dict[str, int]  # the columns of `LONG_ROLES`; none in a wide table
+    times: dict[str, list[TimeColumn]]
+    values: dict[str, dict[str, int]]  # the columns `value`, `metric`, `unit` and `better`
 
     @property
-    def time_columns(self) -> list[int]:
-        return [time.column for times in self.variants.values() for time in times]
+    def variants(self) -> list[str]:
+        return [*self.times, *self.values]
+
+    @property
+    def number_columns(self) -> list[int]:
+        times = [time.column for times in self.times.values() for time in times]
+        return times + [columns["value"] for columns in self.values.values()]
+
+    @property
+    def measuring_columns(self) -> set[int]:
+        """Those of the numbers, and those that describe them."""
+        units = (at for times in self.times.values() for t in times for at in t.unit_columns)
+        described = (at for columns in self.values.values() for at in columns.values())
+        return {*self.number_columns, *units, *described}
 
 
 def parse_columns(given: Sequence[str]) -> list[tuple[str, str]]:
@@ -44,71 +67,79 @@ def parse_columns(given: Sequence[str]) -> list[tuple[str, str]]:
     for text in given:
         name, _, header = text.partition("=")
         role = header_key(name)
-        if not header_key(header):
+        measures = role == "value" or _metric(role)
+        if not header_key(header) and not (measures and header.strip() == _THE_REST):
             raise BadInput(f"--column {text}: write it as ROLE=HEADER.")
-        if role not in (*_SINGLE_ROLES, "param") and not _metric(role):
-            roles = ", ".join((*_SINGLE_ROLES, "param", *_METRICS))
+        if role not in (*_SINGLE_ROLES, "param") and not measures:
+            roles = ", ".join((*_SINGLE_ROLES, "param", "value", *_METRICS))
             raise BadInput(f"--column {text}: there is no role {name}. Choose from: {roles}.")
         if role in _SINGLE_ROLES and any(role == earlier for earlier, _ in columns):
-            raise BadInput(f"--column {role} is given twice. Only param and the times may repeat.")
+            raise BadInput(
+                f"--column {role} is given twice. Only param, value and the times may repeat."
+            )
         columns.append((role, header.strip()))
     used = {role for role, _ in columns}
-    if used.intersection(LONG_ROLES) and any(map(_metric, used)):
+    if used.intersection(_LONG_ROLES) and any(map(_metric, used)):
         raise BadInput("--column maps either columns of times, or a metric and a value: not both.")
+    if {"started_at", "measured_at"} <= used:
+        raise BadInput("--column maps either started_at or measured_at: not both.")
     return list(dict.fromkeys(columns))
 
 
 def is_header(header: Header, options: ImportOptions) -> bool:
-    mapped = [header_key(name) for _, name in options.columns]
+    mapped = [header_key(name) for _, name in options.columns if name != _THE_REST]
     roles = [role for role, _ in options.columns]
     return (
         header.has(*mapped)
-        and ("benchmark" in roles or header.has("benchmark"))
+        and ("benchmark" in roles or "param" in roles or header.has("benchmark"))
         and (any(map(_metric, roles)) or bool(_named_times(header)) or is_long(header, options))
     )
 
 
 def is_long(header: Header, options: ImportOptions) -> bool:
-    """Whether each row gives one metric's value. A column of times comes first, unless mapped."""
+    """Whether its numbers may be of any metric. A column of times comes first, unless mapped."""
     roles = {role for role, _ in options.columns}
-    if roles.intersection(LONG_ROLES):
-        return True
+    if roles.intersection(_LONG_ROLES) or ("unit" in roles and header.has("value")):
+        return not any(map(_metric, roles))
     # Where nothing gives it a unit, a column named `host` or `device` holds names.
     has_times = any(map(_metric, roles)) or any(
         options.unit or split_unit(key)[1] for key, _ in _named_times(header)
     )
-    return header.has("metric", "value") and not has_times
+    names_metric = header.has("metric") or header.has("metric_name") or bool(options.metric)
+    return header.has("value") and names_metric and not has_times
 
 
 def find_roles(header: Header, options: ImportOptions) -> Roles:
     """Raises a flaw that says what to map, if the header lacks something."""
-    mapped = [(role, _column(header, name)) for role, name in options.columns]
-    single = _columns_of(_COMMON_ROLES, header, mapped)
-    # A wide table's column of that name was never read, and its history must go on.
-    if is_long(header, options) or "workload" in dict(mapped):
-        single |= _columns_of(["workload"], header, mapped)
-    if "benchmark" not in single:
-        raise _lacking(header, "no column is named benchmark. Give --column benchmark=HEADER")
+    mapped = [(role, header.column(name)) for role, name in options.columns if name != _THE_REST]
+    # A wide table's column of this name was never read, and its history must go on.
+    by_name = (*_COMMON_ROLES, *(["workload"] if is_long(header, options) else []))
+    single = _columns_of(by_name, header, mapped)
+    single |= {role: at for role, at in mapped if role in ("workload", "variant", "measured_at")}
+    if "measured_at" in single:
+        single["started_at"] = single["measured_at"]
     params = {header.keys[column]: column for role, column in mapped if role == "param"}
+    if "benchmark" not in single and not params and not options.benchmark:
+        raise header.lacking(
+            "no column is named benchmark. If the whole table is of one, as Triton's are, give "
+            "--column param=HEADER for each axis; otherwise --column benchmark=HEADER"
+        )
+    taken = {*single.values(), *(at for _, at in mapped)}
+    rest = [at for at, key in enumerate(header.keys) if key and not is_unit_column(key)]
+    for role in (role for role, name in options.columns if name == _THE_REST):
+        mapped += [(role, at) for at in rest if at not in taken]
     if is_long(header, options):
-        long = _columns_of(LONG_ROLES, header, mapped)
-        for role in ("metric", "value", *([] if options.unit else ["unit"])):
-            if role not in long:
-                raise _lacking(header, f"no column is named {role}. Give --column {role}=HEADER")
-        return Roles(single, params, {"": []}, long)
+        return Roles(single, params, {}, _values(header, mapped, options))
     times = [(role, column) for role, column in mapped if _metric(role)] or _named_times(header)
     if not times:
-        raise _lacking(
-            header,
+        raise header.lacking(
             "no column is a time such as device_us. Give --column device=HEADER (or host, wall), "
             "or for a row for each metric, --column metric=HEADER and --column value=HEADER",
         )
-    return Roles(single, params, _variants(header, times, options.unit), {})
+    return Roles(single, params, _times(header, times, mapped, options.unit), {})
 
 
-def _columns_of(
-    roles: Sequence[str], header: Header, mapped: Sequence[tuple[str, int]]
-) -> dict[str, int]:
+def _columns_of(roles: Sequence[str], header: Header, mapped: _Mapped) -> dict[str, int]:
     """Each role's mapped column, or else the one of its name, unless another role took that."""
     columns = {role: column for role, column in mapped if role in roles}
     taken = {column for _, column in mapped}
@@ -128,37 +159,53 @@ def _named_times(header: Header) -> list[tuple[str, int]]:
     return [(key, column) for key, column in times if key not in _METRICS] or times
 
 
-def _column(header: Header, name: str) -> int:
-    if header.names.count(name) == 1:
-        return header.names.index(name)
-    if (column := header.find(header_key(name))) is None:
-        near = get_close_matches(name, header.names, n=1)
-        raise _lacking(
-            header, f"there is no column {name}" + "".join(f" (is it {n}?)" for n in near)
-        )
-    return column
+def _unit_columns(header: Header, column: int, mapped: _Mapped) -> list[int]:
+    named = [at for role, at in mapped if role == "unit"]
+    return named or unit_columns(header, column, {at for _, at in mapped})
 
 
-def _variants(
-    header: Header, times: list[tuple[str, int]], given_unit: str | None
+def _values(header: Header, mapped: _Mapped, options: ImportOptions) -> dict[str, dict[str, int]]:
+    shared = _columns_of((*_LONG_ROLES, "unit", "metric_name"), header, mapped)
+    if "metric_name" in shared:
+        named = shared.pop("metric_name")
+        shared.setdefault("metric", named)
+    if "value" not in shared:
+        raise header.lacking("no column is named value. Give --column value=HEADER")
+    columns = [at for role, at in mapped if role == "value"] or [shared["value"]]
+    variants = {}
+    for column in columns:
+        name, own_unit = name_and_unit(header.names[column])
+        units = [shared["unit"]] if "unit" in shared else _unit_columns(header, column, mapped)
+        if len(units) > 1 or not (units or own_unit or options.unit is not None):
+            lack = "several columns give units" if units else "no column is named unit"
+            raise header.lacking(
+                f"{lack}. Give --column unit=HEADER{'' if units else ' or --unit'}"
+            )
+        own = {"value": column} | ({"unit": units[0]} if units else {})
+        variants[name if len(columns) > 1 else ""] = shared | own
+    if len(variants) < len(columns):
+        raise header.lacking("two columns of values have one name. Import one at a time")
+    return variants
+
+
+def _times(
+    header: Header, times: _Mapped, mapped: _Mapped, given: str | None
 ) -> dict[str, list[TimeColumn]]:
     found = []
     for role, column in times:
-        unit = split_unit(header.keys[column])[1] or split_unit(role)[1] or given_unit
-        if unit is None:
-            cause = f"the column {header.names[column]} names no unit. Give --unit ns, us, ms or s"
-            raise Flaw(cause, f"line {header.line}")
-        found.append(TimeColumn(column, _metric(role) or WALL, unit))
+        name, line = header.names[column], f"line {header.line}"
+        own = split_unit(header.keys[column])[1] or split_unit(role)[1]
+        units = _unit_columns(header, column, mapped)
+        other = None if own else name_and_unit(name)[1] or given
+        if other and not unit_named(other):
+            raise Flaw(f"{name} is in {other}, which is no time. Give --column value={name}", line)
+        if not (own or units or given):
+            raise Flaw(f"the column {name} names no unit. Give --unit ns, us, ms or s", line)
+        found.append(TimeColumn(column, _metric(role) or WALL, own, units))
     if len({time.metric for time in found}) == len(found):
         return {"": found}
     # Without its unit, so that a table which moves from ms to us keeps its history.
     variants = {split_unit(header.keys[time.column])[0]: [time] for time in found}
     if len(variants) < len(found):
-        raise _lacking(header, "two time columns have one name. Choose with --column device=HEADER")
+        raise header.lacking("two time columns have one name. Choose with --column device=HEADER")
     return variants
-
-
-def _lacking(header: Header, cause: str) -> Flaw:
-    names = ", ".join(filter(None, header.names))
-    shown = names if len(names) <= 600 else f"{names[:600]}..."
-    return Flaw(f"{cause}. The columns are: {shown}", f"line {header.line}")

@@ -34,12 +34,13 @@ def parse_instant(text: str, order: DateOrder | None, notes: set[str]) -> dateti
     text = text.strip()
     try:
         when = _parse(text, order or settle_order([text]), notes)
-        if when.year not in _YEARS:
-            raise ValueError(when.year)
     except (ValueError, ArithmeticError):
         raise Flaw(
             f"{quoted(text)} is not a date. Write it as 2026-03-04 or 2026-03-04T03:10:00Z"
         ) from None
+    if when.year not in _YEARS:
+        where = "in the future" if when.year > _YEARS.start else f"before {_YEARS.start}"
+        raise Flaw(f"{quoted(text)} is in the year {when.year}, which is {where}. Correct the date")
     if when.tzinfo is None:
         notes.add("Times with no zone were taken as UTC.")
         return when.replace(tzinfo=UTC)

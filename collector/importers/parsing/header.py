@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from opwatch.collector.importers.parsing.cells import unit_named
 from opwatch.collector.importers.parsing.flaw import Flaw
+from opwatch.model.units import shortened
 
 _JOINED_TIME = re.compile(r"(device|host|wall)_?(time)?_?([num]s)?")  # as in DeviceTimeUs
 
@@ -52,6 +54,19 @@ class Header:
             if wanted in joined:
                 return joined.index(wanted)
         return None
+
+    def column(self, name: str) -> int:
+        """The column that the user names."""
+        if self.names.count(name) == 1:
+            return self.names.index(name)
+        if (column := self.find(header_key(name))) is None:
+            near = "".join(f" (is it {n}?)" for n in get_close_matches(name, self.names, n=1))
+            raise self.lacking(f"there is no column {name}{near}")
+        return column
+
+    def lacking(self, cause: str) -> Flaw:
+        names = ", ".join(filter(None, self.names))
+        return Flaw(f"{cause}. The columns are: {shortened(names, 600)}", f"line {self.line}")
 
     def find_time(self, stem: str) -> tuple[int, str | None] | None:
         """The column named `stem` and a unit, or none, with that unit."""

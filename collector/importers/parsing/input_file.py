@@ -18,7 +18,7 @@ MAX_HELD_BYTES = 2 * 2**30  # the results of a table or run file are all held un
 # Traces pack 10 to 50 times, and gzip can reach 1,000: this stops such a file within a second.
 MAX_PACKING = 400
 PACKING_CHECKED_FROM = 128 * 2**20
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 2**20  # a job may print much before its benchmark does
 
 
 def size_text(size: int) -> str:

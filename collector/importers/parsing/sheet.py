@@ -8,12 +8,13 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 
-from opwatch.collector.importers.options import ImportOptions
 from opwatch.collector.importers.parsing.cells import Numbers, settle_mark
 from opwatch.collector.importers.parsing.dates import parse_instant, settle_order
+from opwatch.collector.importers.parsing.document import Reading
 from opwatch.collector.importers.parsing.flaw import Flaw
 from opwatch.collector.importers.parsing.header import Header
 from opwatch.collector.importers.parsing.input_file import MAX_HELD_BYTES, InputFile, size_text
+from opwatch.collector.importers.parsing.row_filter import row_filter
 from opwatch.model.units import counted
 
 MAX_LINES = 10_000_000
@@ -22,10 +23,13 @@ HEADER_WITHIN_LINES = 1000
 _TOTALS = frozenset({"total", "totals", "grand total"})
 
 
-def possible_headers(file: InputFile) -> Iterator[Header]:
-    """Each of the first lines, split at each separator that it holds."""
+def possible_headers(file: InputFile, word: str | None = None) -> Iterator[Header]:
+    """Each of the first lines, and any later one with the word, split at each of its separators."""
     csv.field_size_limit(MAX_LINE_CHARS)
-    for number, line in enumerate(islice(_lines(file), HEADER_WITHIN_LINES), start=1):
+    lines = islice(text_lines(file), MAX_LINES if word else HEADER_WITHIN_LINES)
+    for number, line in enumerate(lines, start=1):
+        if word and number > HEADER_WITHIN_LINES and word not in line.lower():
+            continue
         for separator in ",;\t":
             if separator in line:
                 padded = line.count(f"{separator} ") == line.count(separator)
@@ -36,14 +40,14 @@ def possible_headers(file: InputFile) -> Iterator[Header]:
 class Sheet:
     """The rows below a header. They are read from the file on each pass, not held."""
 
-    def __init__(
-        self, file: InputFile, header: Header, options: ImportOptions, notes: set[str]
-    ) -> None:
+    def __init__(self, reading: Reading, header: Header) -> None:
         self.header = header
-        self.options = options
-        self.notes = notes
+        self.path = reading.path
+        self.options = reading.options
+        self.notes = reading.notes
         self.line = header.line  # where the row last read begins
-        self._file = file
+        self.is_filtered = False  # whether --where has had its say
+        self._file = file = reading.file
         # Counting takes a moment, where reading that many rows would take minutes and all memory.
         blocks = iter(partial(file.binary(MAX_HELD_BYTES).read, 2**20), b"")
         if sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks) > MAX_LINES:
@@ -65,7 +69,27 @@ class Sheet:
             else:
                 yield last
 
-    def rows(self) -> Iterator[list[str]]:
+    def rows(self, ragged: bool = False) -> Iterator[list[str]]:
+        """Yield the rows that --where keeps. With `ragged`, one may lack any of its last cells."""
+        if not self.options.where:
+            yield from self._whole_rows(ragged)
+            return
+        self.is_filtered = True
+        keeps = row_filter(self.header, self.options.where)
+        seen = kept = 0
+        for row in self._whole_rows(ragged):
+            seen += 1
+            if keeps(row):
+                kept += 1
+                yield row
+        if not kept:
+            raise Flaw(f"--where keeps none of its {counted(seen, 'row')}", "")
+        self.notes.add(f"--where kept {kept:,} of {counted(seen, 'row')}.")
+
+    def lines_above(self) -> list[str]:
+        return list(islice(text_lines(self._file), self.header.line - 1))
+
+    def _whole_rows(self, ragged: bool) -> Iterator[list[str]]:
         """Yield rows as wide as the header, leaving out comments and repeats of the header."""
         names = self.header.names
         width = len(names)
@@ -73,7 +97,7 @@ class Sheet:
             if len(row) != width:
                 if row[0].startswith(("#", "```")) and not any(row[1:]):
                     continue
-                row = self.fitted(row, self.header)
+                row = (row + [""] * width)[:width] if ragged else self.fitted(row, self.header)
             if names[0] not in row[0] or Header.of(_unmarked(row), 0).keys != self.header.keys:
                 yield row
 
@@ -111,7 +135,9 @@ class Sheet:
         try:
             yield
         except Flaw as flaw:
-            raise Flaw(flaw.cause, flaw.place or f"line {self.line}") from None
+            raise Flaw(
+                flaw.cause, f"line {self.line}" if flaw.place is None else flaw.place
+            ) from None
 
     def _cells(self, columns: Iterable[int]) -> Iterator[str]:
         rows = self._numbered_rows()
@@ -119,7 +145,7 @@ class Sheet:
 
     def _numbered_rows(self) -> Iterator[tuple[int, list[str]]]:
         header = self.header
-        lines = islice(_lines(self._file), header.line, None)
+        lines = islice(text_lines(self._file), header.line, None)
         # Strict, or a quote that is never closed would swallow the rows after it.
         reader = csv.reader(
             lines, delimiter=header.separator, skipinitialspace=header.padded, strict=True
@@ -134,7 +160,7 @@ class Sheet:
             raise Flaw(f"a quote is misplaced or not closed ({error})", f"line {line}") from None
 
 
-def _lines(file: InputFile) -> Iterator[str]:
+def text_lines(file: InputFile) -> Iterator[str]:
     read = partial(file.text(MAX_HELD_BYTES).readline, MAX_LINE_CHARS)
     for number, line in enumerate(iter(read, ""), start=1):
         if len(line) == MAX_LINE_CHARS:

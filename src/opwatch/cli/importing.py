@@ -20,16 +20,10 @@ from opwatch.cli.options import (
 )
 from opwatch.cli.output import print_table, say
 from opwatch.model.errors import BadInput
+from opwatch.model.metric import Better
 
 if TYPE_CHECKING:
     from opwatch.collector.importers import ImportOptions
-
-
-class Unit(StrEnum):
-    NS = "ns"
-    US = "us"
-    MS = "ms"
-    S = "s"
 
 
 class DateOrder(StrEnum):
@@ -77,14 +71,35 @@ class ImportArguments:
         list[str] | None,
         typer.Option(
             metavar="ROLE=HEADER",
-            help="What a table's column holds: benchmark, started_at, testbed, gpu, workload, "
-            "commit, branch, cudnn, cuda, driver; metric, value, unit, better; or, each of "
-            "which may repeat, param, device, host, wall.",
+            help="What a table's column holds: benchmark, variant, started_at, measured_at, "
+            "testbed, gpu, workload, commit, branch, cudnn, cuda, driver; metric, unit, better; "
+            "or, each of which may repeat, param, value, device, host, wall. For the last four, "
+            "the HEADER * is every other column.",
         ),
     ] = None
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HEADER=GLOB", help="Only these rows of a table; != leaves out. May repeat."
+        ),
+    ] = None
+    benchmark: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What was measured, where the file does not name it."),
+    ] = None
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The metric of a table's values. Default: by its unit."),
+    ] = None
+    better: Annotated[
+        Better | None,
+        typer.Option(case_sensitive=False, help="Which way, where the unit does not settle it."),
+    ] = None
     unit: Annotated[
-        Unit | None,
-        typer.Option(case_sensitive=False, help="The unit of times whose column names none."),
+        str | None,
+        typer.Option(
+            "--unit", metavar="UNIT", help="As ms or GB/s: the unit of columns that name none."
+        ),
     ] = None
     date_order: Annotated[
         DateOrder | None,
@@ -98,13 +113,15 @@ class ImportArguments:
     def options(self, default_testbed: str) -> "ImportOptions":
         from opwatch.collector.importers import ImportOptions, options
         from opwatch.collector.importers.formats import table_roles
-        from opwatch.collector.importers.parsing import dates
+        from opwatch.collector.importers.parsing import cells, dates, row_filter
         from opwatch.collector.importers.parsing.flaw import Flaw
 
         for option, value in (
             ("--gpu", self.gpu),
             ("--time", self.time),
             ("--workload", self.workload),
+            ("--benchmark", self.benchmark),
+            ("--metric", self.metric),
         ):
             if value is not None and not value.strip():
                 raise BadInput(f"{option} is empty.")
@@ -126,11 +143,15 @@ class ImportArguments:
             time,
             {key.lower(): value for key, value in fields.items()},
             table_roles.parse_columns(self.column or []),
-            self.unit,
+            self.unit and (cells.unit_named(self.unit) or self.unit.strip()),
             order,
             None if self.decimal is None else "." if self.decimal is Decimal.POINT else ",",
             workload=self.workload and self.workload.strip(),
             steps=self.steps,
+            benchmark=self.benchmark and self.benchmark.strip(),
+            metric=self.metric,
+            better=self.better,
+            where=row_filter.parse_conditions(self.where or []),
         )
 
 
@@ -146,15 +167,17 @@ def import_files(
 ) -> None:
     """Store run files and other tools' results, each file whole or not at all.
 
-    Reads run files; JSON from NVBench, Google Benchmark, pytest-benchmark and the PyTorch
-    profiler; and CSV from XProf, Nsight Systems, `export` or anything else, with a column for
-    each time or with metric, value and unit. Formats are told by content, gzipped or not.
+    Reads run files and exports; results of NVBench, Google Benchmark, pytest-benchmark,
+    nccl-tests and vllm bench; histories of asv and github-action-benchmark; profiles of PyTorch,
+    XProf, Nsight Systems and Nsight Compute; and any other CSV table, such as Triton's, through
+    --column. Formats are told by content, gzipped or not.
     Importing a file twice stores it once. In a folder, files of no known format are passed over.
 
     \b
     opwatch import results/
     opwatch import trace.json.gz --workload bert --env cudnn=9.18.1
     opwatch import times.csv --column benchmark=model --column param=batch --column device=fwd_ms
+    opwatch import softmax.csv --column param=N --column 'value=*' --unit GB/s
     """
     from opwatch.collector.importers import PassedOver, Refused, read_all
     from opwatch.history.history import History

@@ -99,11 +99,11 @@ class Benchmark:
     def matches(self, globs: Iterable[str]) -> bool:
         """Whether a glob matches the whole id, the case or the op's name."""
         names = (self.id, self.case, self.op)
-        return any(_glob(glob).match(name) for glob in globs for name in names)
+        return any(glob_pattern(glob).match(name) for glob in globs for name in names)
 
 
 @lru_cache(maxsize=1024)
-def _glob(glob: str) -> re.Pattern[str]:
+def glob_pattern(glob: str) -> re.Pattern[str]:
     # Only * and ? are wild: ids are full of brackets, and a pasted id must match itself.
     return re.compile(translate(glob.replace("[", "[[]")))
 

@@ -9,6 +9,8 @@ from opwatch.model.units import BYTES, JOULES, SECONDS, base_unit
 
 LONGEST_NAME = 100
 _LONGEST_UNIT = 30
+_UNIT_WORDS = {SECONDS: "seconds", BYTES: "bytes", JOULES: "joules", "%": "percent"}
+_UNIT_WORDS |= {"": "value", "1": "count"}
 
 
 class Better(StrEnum):
@@ -145,6 +147,22 @@ def define_metric(name: str, unit: str | None, better: str | None = None) -> tup
     if known and metric != known:
         raise ValueError(f"{known.better} is better for the built-in metric {known}")
     return metric, factor
+
+
+def metric_of_unit(unit: str, better: Better | None = None) -> tuple[Metric, float]:
+    """As `define_metric`, for a file that gives a unit and no name: `tokens/s` is `tokens_per_s`.
+
+    Unless `better` says otherwise, a rate is a gain and anything else is a cost.
+    """
+    unit = "%" if unit == "percent" else unit
+    base = base_unit(unit)[0]
+    above, slash, below = base.partition("/")
+    name = f"{_UNIT_WORDS.get(above, above)}{slash and '_per_'}{below}"
+    usual = Better.HIGHER if below == SECONDS else Better.LOWER
+    # A name means one direction throughout a database.
+    return define_metric(
+        name if better in (None, usual) else f"{name}_{better}", unit, better or usual
+    )
 
 
 def _direction(name: str, unit: str, better: str | None) -> Better:

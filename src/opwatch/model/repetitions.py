@@ -9,9 +9,9 @@ from opwatch.model.result import Result, Samples, Status, sample_noise
 
 
 def combine(repeats: Sequence[Result]) -> Result:
-    """Each metric's median, with repeated times as samples. If one failed, the benchmark did."""
+    """Each metric's median, with repeated times as samples. If one broke, the benchmark did."""
     checked = [result.checked() for result in repeats]
-    if failed := [result for result in checked if result.status is Status.FAILED]:
+    if failed := [result for result in checked if result.status in (Status.FAILED, Status.WRONG)]:
         return failed[0]
     ok = [result for result in checked if result.status is Status.OK]
     if len(ok) < 2:

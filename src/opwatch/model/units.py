@@ -37,6 +37,11 @@ def base_unit(unit: str) -> tuple[str, float]:
     return f"{top}/{bottom}", top_size / bottom_size
 
 
+def is_known_unit(unit: str) -> bool:
+    """Whether it is surely a unit: of time, size, energy or work, or a rate."""
+    return (base := base_unit(unit)[0]) in _PREFIXES or base.endswith(f"/{SECONDS}")
+
+
 def _simple_unit(text: str) -> tuple[str, float]:
     is_bits = text.endswith("b") and not text.islower()  # `Gb` is not `GB`, but `gb` surely is
     return _SHOWN.get(text) or (None if is_bits else _ANY_CASE.get(text.lower())) or (text, 1.0)

@@ -59,7 +59,7 @@ def test_google_repetitions_are_samples_and_aggregates_are_not_benchmarks():
     assert copy.noise == pytest.approx((14.25 - 11.25) / 1.349 / 12.5)  # from the quartiles
     assert copy.work_bytes == pytest.approx(4096)
     assert (record.run.testbed, record.run.started_at) == (Testbed("gpu-a"), NIGHT)
-    assert record.run.scope == Scope(("bench_copy",))
+    assert record.run.scope == Scope(("bench_copy",), partial=True)
 
 
 def test_google_time_that_is_not_manual_is_wall_time():
