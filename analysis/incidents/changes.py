@@ -9,7 +9,7 @@ from opwatch.analysis.series import LevelChange, find_changes, sensitivities
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.health import FlakySeries
-from opwatch.model.metric import CALL_TIMES, DEVICE, WALL, Metric, in_order
+from opwatch.model.metric import CALL_TIMES, DEVICE, PER_STEP, WALL, Metric, in_order
 from opwatch.model.rules import Rules
 from opwatch.model.timeline import Timeline
 
@@ -65,7 +65,8 @@ def _batches(
     observations: Observations, rules: Rules, watched: Sequence[int]
 ) -> Iterator[list[_Watched]]:
     timeline = observations.timeline
-    metrics = in_order(timeline.values)
+    # The mean call can double while a step's total stays, and stay while the total triples.
+    metrics = in_order(m for m in timeline.values if PER_STEP.get(m) not in timeline.values)
     batch = []
     for number in watched:
         benchmark = timeline.benchmarks[number]

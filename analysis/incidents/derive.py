@@ -12,8 +12,11 @@ from opwatch.analysis.incidents.located import LocatedFinding
 from opwatch.analysis.incidents.statuses import broken_findings, missing_findings
 from opwatch.analysis.incidents.summary import summarise
 from opwatch.analysis.points import Observations
+from opwatch.analysis.profiles.findings import without_suite_evidence, worth_reporting
 from opwatch.model.derived import Analysis, DerivedIncident
 from opwatch.model.finding import Kind, State
+from opwatch.model.metric import WALL
+from opwatch.model.profile import STEP
 from opwatch.model.rules import Rules
 from opwatch.model.timeline import Timeline
 
@@ -40,6 +43,7 @@ def analyse_timeline(
     changes, flaky = find_metric_changes(observations, rules, watched)
     # Nothing will ever settle a suspicion about a benchmark that no longer gives a value.
     changes = [c for c in changes if not (c.benchmark in gone and c.finding.state is State.SUSPECT)]
+    changes = worth_reporting(changes, timeline)
 
     current = still_measured(observations, watched, current_since)
     current_ids = {timeline.benchmarks[number].id for number in current.nonzero()[0]}
@@ -63,6 +67,8 @@ def _incident(group: Group, explainer: Explainer, opposite: int) -> DerivedIncid
     told = [both for both in detailed if both[0].finding.state.is_open] or detailed
     explained = explainer.explain(group, [s for s, _ in told], [pair for _, pair in told if pair])
     explanation = replace(explained.explanation, opposite=opposite)
+    if any(located.finding.is_of_a_step for located in group.findings):
+        explanation = without_suite_evidence(explanation)
     started_at = min(located.finding.first_bad_at for located in group.core)
     return DerivedIncident(
         explanation.first_bad.source,
@@ -73,9 +79,12 @@ def _incident(group: Group, explainer: Explainer, opposite: int) -> DerivedIncid
     )
 
 
-def _worst_first(located: LocatedFinding) -> tuple[bool, float, float, int]:
+def _worst_first(located: LocatedFinding) -> tuple[float, ...]:
+    """A profile's step leads its ops, and its wall time leads its other times."""
     finding = located.finding
-    return not finding.state.is_open, -abs(finding.lost_s), -finding.size, located.benchmark
+    is_step = finding.benchmark == STEP
+    lead = not is_step, not (is_step and finding.metric == WALL)
+    return not finding.state.is_open, *lead, -abs(finding.lost_s), -finding.size, located.benchmark
 
 
 def _opposite(group: Group, groups: Sequence[Group]) -> int:

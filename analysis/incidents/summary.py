@@ -9,6 +9,7 @@ from opwatch.model.explanation import Cost, Explanation
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.incident import Cause, Summary
 from opwatch.model.metric import in_order
+from opwatch.model.profile import STEP
 
 
 def summarise(
@@ -34,7 +35,8 @@ def summarise(
         metrics=tuple(sorted(metrics, key=lambda metric: metric != worst.metric)),
         statuses=Counter(str(f.status or "not ok") for f in each if f.kind is Kind.BROKEN),
         cause=_cause(told, explanation),
-        lost_s=sum(finding.lost_s for finding in each),
+        # A profile's step holds all that its ops lost.
+        lost_s=worst.lost_s if worst.benchmark == STEP else sum(f.lost_s for f in each),
         median_change=median(changes) if changes else None,
         worst_change=max(changes, key=abs, default=None),
         drift=worst.drift_until is not None,

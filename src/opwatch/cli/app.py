@@ -15,6 +15,7 @@ from opwatch.cli import (
     export,
     importing,
     nightly,
+    profiles,
     rules,
     upkeep,
     verdicts,
@@ -58,6 +59,8 @@ app.command()(browse.runs)
 app.command()(browse.stats)
 app.command()(verdicts.check)
 app.command()(verdicts.compare)
+app.command()(profiles.diff)
+app.command()(profiles.breakdown)
 app.command()(experimenting.ab)
 app.command()(experimenting.bisect)
 app.command()(decide.triage)

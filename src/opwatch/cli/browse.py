@@ -71,10 +71,12 @@ def stats(
     opwatch stats latest~1 --testbed gpu-a --kernels
     """
     from opwatch.history.references import RunChoice, choose_one_run
+    from opwatch.model.profile import TORCH_SOURCE
     from opwatch.reports.literal import markdown_text, one_line
     from opwatch.reports.tables import op_stats
     from opwatch.reports.tables.kernels import kernels_table, why_no_kernels
     from opwatch.reports.tables.runs import describe_run
+    from opwatch.reports.text.profile_stories import summary_lines
 
     with open_history(db, config) as history:
         stored = choose_one_run(history.runs, RunChoice(run, testbed, source, workload=workload))
@@ -87,6 +89,8 @@ def stats(
             found = op_stats.op_stats(history, stored)
             table, readable = found.table, op_stats.for_people(found.table)
             lines += op_stats.summary(found, stored)
+            if stored.run.source == TORCH_SOURCE:
+                lines += summary_lines(history.measured.profile(stored))
     if form in (Format.TABLE, Format.MARKDOWN):
         show("\n".join([*map(one_line if form is Format.TABLE else markdown_text, lines), ""]))
     elif stored.run.simulated or stored.run.testbed.is_cpu:

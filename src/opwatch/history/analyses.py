@@ -5,7 +5,7 @@ Most calls find nothing to do, so `analysis`, and NumPy with it, is imported onl
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from itertools import count, groupby
@@ -16,6 +16,7 @@ from opwatch.db.database import Database
 from opwatch.db.incidents import read_known
 from opwatch.db.testbeds import adopt_rules
 from opwatch.history.measured import Measured
+from opwatch.history.profiles import with_culprits
 from opwatch.history.runs import Origin
 from opwatch.model.derived import Analysed, Analysis, DerivedIncident, Identity, StoredIncident
 from opwatch.model.health import Coverage, FlakySeries
@@ -141,7 +142,8 @@ class Analyses:
             timeline = measured.timeline(own, rules=rules)
             details = partial(measured.libraries, timeline), partial(measured.look_up, rules=rules)
             analysis += analyse_timeline(timeline, rules, since, *details)
-        return analysis
+        incidents = tuple(with_culprits(measured, derived) for derived in analysis.incidents)
+        return replace(analysis, incidents=incidents)
 
     def _can_wait(self, stored: StoredTestbed) -> bool:
         """Whether its last run is still arriving, and was analysed within the minute."""

@@ -15,6 +15,7 @@ from opwatch.db.incidents import (
 )
 from opwatch.history.analyses import Analyses, Preview
 from opwatch.history.measured import Measured
+from opwatch.history.profiles import incident_diff
 from opwatch.model.derived import DerivedIncident
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import Explanation
@@ -134,6 +135,7 @@ class Incidents:
                 tuple(findings[number]),
                 tuple(read_decisions(self._database, incident=number)),
                 read_peers(self._measured, incident, explanations[number], findings[number]),
+                diff=incident_diff(self._measured, explanations[number], incident.summary.worst),
             )
             for incident, number in ((incident, incident.number) for incident in incidents)
         ]

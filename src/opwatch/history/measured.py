@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opwatch.db.database import Database
 from opwatch.db.metrics import select_metrics
+from opwatch.db.profiles import read_profile
 from opwatch.db.results import (
     Ids,
     read_benchmark_ids,
@@ -17,7 +18,9 @@ from opwatch.db.results import (
 )
 from opwatch.history.runs import Origin, Runs
 from opwatch.model.benchmark import Benchmark
-from opwatch.model.metric import BUILT_IN, Metric, in_order
+from opwatch.model.metric import BUILT_IN, PER_STEP, Metric, in_order
+from opwatch.model.profile import Profile
+from opwatch.model.profile_sums import profile_of
 from opwatch.model.result import Kernel, Result, Samples
 from opwatch.model.rules import NO_RULES, Rules
 from opwatch.model.stored import Point, StoredRun
@@ -64,6 +67,12 @@ class Measured:
                 found[today] = result
         return found
 
+    def profile(self, stored: StoredRun) -> Profile:
+        """One step of it. Where only results were kept, it has what those can tell."""
+        if kept := read_profile(self._database, stored):
+            return kept
+        return profile_of(list(self.look_up(stored, rules=NO_RULES).values()))
+
     def points(self, origin: Origin, ids: Collection[str]) -> list[Point]:
         """Every result of a few benchmarks under any of their ids, in runs of every kind."""
         rules = self.rules.of(origin.testbed)
@@ -92,7 +101,12 @@ class Measured:
         from opwatch.db.timeline import read_timeline
 
         rules = rules or (self.rules.of(runs[0].run.testbed) if runs else NO_RULES)
-        return read_timeline(self._database, runs, rules, ids)
+        timeline = read_timeline(self._database, runs, rules, ids)
+        if timeline.values.keys() & PER_STEP.values():
+            from opwatch.analysis.profiles.continuing import with_missing_totals
+
+            return with_missing_totals(timeline, self.profile, rules)
+        return timeline
 
     def libraries(self, timeline: Timeline) -> list[str | None]:
         from opwatch.db.timeline import read_libraries

@@ -77,6 +77,10 @@ class Runs:
         """List the runs that the filter lets through, whether or not they count as nights."""
         return read_runs(self._database, wanted, last)
 
+    def with_id(self, run_id: str) -> StoredRun | None:
+        found = self.matching(RunFilter(id_prefix=run_id))
+        return next((stored for stored in found if stored.run.id == run_id), None)
+
     def of(self, origin: Origin) -> list[StoredRun]:
         name, model = origin.testbed.name, origin.testbed.model
         return self.matching(RunFilter(name, model, origin.source, workload=origin.workload))

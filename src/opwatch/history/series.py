@@ -35,13 +35,21 @@ def read_series(history: History, origin: Origin, benchmark: str, metric: Metric
     timeline = history.measured.timeline(runs, [today], rules)
     observations = Observations(timeline)
     doubtful = {timeline.runs[run].key for run in timeline.run[~observations.trusted]}
+    # The timeline also has the totals of profiles that were stored without them.
+    keys = [timeline.runs[run].key for run in timeline.run]
+    values = (
+        zip(keys, timeline.values[metric].tolist(), strict=True)
+        if metric in timeline.values
+        else ()
+    )
+    derived = {key: value for key, value in values if value >= 0}
     every = history.measured.points(origin, [today])
     dated = {stored.key for stored in history.runs.dated(point.stored for point in every)}
     points = tuple(
         SeriesPoint(
             point.stored,
             point.result,
-            point.result.values.get(metric),
+            point.result.values.get(metric, derived.get(point.stored.key)),
             not metric.behaviour.exact
             and (point.stored.key in doubtful or bool(point.result.flags & _DISTURBED)),
         )

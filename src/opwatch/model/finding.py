@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import CALL_TIMES, PER_STEP, Metric
+from opwatch.model.profile import STEP
 from opwatch.model.result import Status
 from opwatch.model.rules import DEFAULT_THRESHOLD
 from opwatch.model.units import change_between
@@ -71,6 +72,11 @@ class Finding:
     def change(self) -> float | None:
         """The change in the value, so a regression in a rate is negative."""
         return change_between(self.before, self.after)
+
+    @property
+    def is_of_a_step(self) -> bool:
+        """Whether it is of a profile's whole step, or of an op's total for one."""
+        return self.benchmark == STEP or self.metric in PER_STEP.values()
 
     @property
     def size(self) -> float:

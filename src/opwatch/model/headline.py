@@ -12,6 +12,7 @@ from opwatch.model.finding import Finding, Kind
 from opwatch.model.health import FlakySeries
 from opwatch.model.incident import Incident, Summary
 from opwatch.model.metric import HOST
+from opwatch.model.profile import STEP
 from opwatch.model.run import Testbed, place_name
 from opwatch.model.units import (
     counted,
@@ -48,6 +49,10 @@ def story(incident: Incident) -> str:
         when = (
             f"from {format_instant(summary.started_at)} to {format_instant(summary.recovered_at)}"
         )
+    if summary.worst.benchmark == STEP and summary.worst.metric:
+        worst, label = summary.worst, summary.worst.metric.label()
+        size = f"{label} {change_phrase(worst.change)}, {levels_phrase(worst)}"
+        return f"The step is {_verb(summary)} {when}, {size}."
     if summary.kind is Kind.MISSING:
         return f"{subject} missing {when}."
     if summary.kind is Kind.BROKEN:
@@ -68,6 +73,7 @@ def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:
         parts.append(f"coincides with changes of {', '.join(c.label for c in changes)}")
     elif changes:
         parts.append(f"coincides with {' and '.join(map(str, changes))}")
+    parts += [f"{shortened(op.name, _LONGEST_NAME)}: {op.why.label}" for op in found.ops]
     if found.whole_machine:
         parts.append("the whole machine")
     if summary.metrics == (HOST,):

@@ -9,6 +9,7 @@ from opwatch.model.attribution import Attribution
 from opwatch.model.explanation import Change, Explanation
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.metric import Metric, family_of
+from opwatch.model.profile_diff import Culprit, ProfileDiff
 from opwatch.model.rules import Rules
 from opwatch.model.run import OWN_SOURCE, Testbed
 
@@ -55,6 +56,7 @@ class Cause:
     fixed_cost_s: float | None = None
     other_algorithm: bool = False  # cuDNN's heuristic picks another
     less_unrolling: bool = False  # unrolling gains less than it did
+    ops: tuple[Culprit, ...] = ()  # of a profile: those that account for most of the change
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +152,7 @@ class IncidentDetail:
     findings: tuple[Finding, ...]  # open ones first, by time lost
     decisions: tuple[Decision, ...]  # oldest first
     peers: tuple[Peer, ...]
+    diff: ProfileDiff | None = None  # of a profile: from its last good run to its first bad one
 
     @property
     def told(self) -> tuple[Finding, ...]:

@@ -89,21 +89,25 @@ class Profile:
         They wait inside their collectives, so it is the rank that spends the longest outside its
         own. Where none does, it is the rank whose GPU is busy the longest.
         """
-        ranks = [each for each in self.breakdowns if each.rank is not None]
-        if len({each.rank for each in ranks}) < 2:
-            return None
-        outside = [each.step_s - each.communication_s for each in ranks]
-        for times in (outside, [each.busy_s for each in ranks]):
-            *others, (longest, index) = sorted(zip(times, range(len(ranks)), strict=True))
-            usual = median(time for time, _ in others)
-            if longest - usual > _STANDS_OUT * ranks[index].step_s:
-                return Straggler(ranks[index], longest, usual, outside_collectives=times is outside)
+        outside: dict[int, float] = {}
+        busy: dict[int, float] = {}
+        for gpu in self.breakdowns:
+            if (rank := gpu.rank) is not None:
+                outside[rank] = max(outside.get(rank, 0), gpu.step_s - gpu.communication_s)
+                busy[rank] = max(busy.get(rank, 0), gpu.busy_s)
+        for times in (outside, busy) if len(busy) > 1 else ():
+            *others, last = sorted(times, key=times.__getitem__)
+            longest, usual = times[last], median(times[rank] for rank in others)
+            if longest - usual > _STANDS_OUT * max(gpu.step_s for gpu in self.breakdowns):
+                close = sorted(rank for rank in others if times[rank] > (longest + usual) / 2)
+                return Straggler(last, longest, usual, times is outside, tuple(close))
         return None
 
 
 @dataclass(frozen=True, slots=True)
 class Straggler:
-    breakdown: Breakdown
+    rank: int
     time_s: float
     usual_s: float  # the median of the other ranks
     outside_collectives: bool  # what these two times are; otherwise they are the GPU's busy time
+    close: tuple[int, ...]  # ranks that are nearly as slow, as those of one host may be

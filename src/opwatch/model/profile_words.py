@@ -1,9 +1,10 @@
 """A profile's step in sentences. They stand beside its record because `import` says them too."""
 
 from opwatch.model.profile import Breakdown, Profile
-from opwatch.model.units import counted, format_time
+from opwatch.model.units import counted, format_time, listed
 
 _NOTABLE_WAIT = 0.2  # of a step
+_RANKS_NAMED = 7
 
 
 def extent(profile: Profile) -> str:
@@ -28,11 +29,13 @@ def straggler_line(profile: Profile) -> str:
     what = f"its GPU is busy for {own}"
     if found.outside_collectives:
         what = f"it spends {own} outside communication"
-    others = "a median of " * bool(profile.ranks[2:]) + usual
-    return (
-        f"The straggler is rank {found.breakdown.rank}: {what}, against {others} "
-        f"on the other{'s' * bool(profile.ranks[2:])}."
-    )
+    others = f"a median of {usual} on the others" if profile.ranks[2:] else f"{usual} on the other"
+    line = f"The straggler is rank {found.rank}: {what}, against {others}."
+    if not found.close:
+        return line
+    close = [f"rank {rank}" for rank in found.close[:_RANKS_NAMED]]
+    close += [f"{more:,} more" for more in [len(found.close) - _RANKS_NAMED] if more > 0]
+    return f"{line} Nearly as slow: {listed(close)}."
 
 
 def waiting_line(profile: Profile) -> str:

@@ -29,7 +29,12 @@ def affected_table(history: History, incident: Incident) -> pd.DataFrame:
                 f.reason,
             ),
             recent.get((f.benchmark.id, f.metric)) or None if f.metric else None,
-            *(f.before, f.after, f.change, f.lost_s if f.metric in CALL_TIMES else None),
+            *(
+                f.before,
+                f.after,
+                f.change,
+                f.lost_s if f.metric in CALL_TIMES or f.is_of_a_step else None,
+            ),
         )
         for f in findings
     ]

@@ -154,7 +154,7 @@ def _about(health: Health) -> Iterator[str]:
 
 def incident_text(detail: IncidentDetail) -> str:
     lines, told = story_lines(detail), detail.told
-    if len(told) > 1:
+    if len(told) > 1 and not detail.diff:
         worst = [" ".join(filter(None, _cells(f, detail))) for f in told[:_WORST_IN_TEXT]]
         more = len(told) - len(worst)
         lines += [f"- {line}" for line in worst]

@@ -11,7 +11,9 @@ from opwatch.model.incident import Choice, Decision, IncidentDetail, Peer
 from opwatch.model.run import Run
 from opwatch.model.units import counted, format_change, format_instant, listed
 from opwatch.reports.text.causes import how_it_moved
+from opwatch.reports.text.profile_stories import diff_lines, op_lines
 
+_OPS_TOLD = 3
 _DECIDED = {
     Choice.INVESTIGATING: "Being investigated",
     Choice.ACCEPT: "Accepted",
@@ -27,6 +29,7 @@ def story_sections(detail: IncidentDetail) -> dict[str, list[str]]:
         "What changed": _what_changed(detail),
         "What they share": _traits(detail.explanation.traits, detail.incident.kind),
         "How it moved": how_it_moved(detail),
+        "Where the time went": _account(detail),
         "Elsewhere": _elsewhere(detail),
     }
     return {label: lines for label, said in sections.items() if (lines := list(said))}
@@ -190,6 +193,14 @@ def _what_changed(detail: IncidentDetail) -> Iterator[str]:
             f"New in the same run: {listed(explanation.arrived)}. If that is a renaming, "
             "[aliases] in opwatch.toml joins the two histories."
         )
+
+
+def _account(detail: IncidentDetail) -> Iterator[str]:
+    if diff := detail.diff:
+        yield from diff_lines(diff)
+        yield from op_lines(diff, _OPS_TOLD)
+        runs = detail.explanation.last_good, detail.explanation.first_bad
+        yield f"The whole account: {shlex.join(['opwatch', 'diff', *(r.short_id for r in runs)])}"
 
 
 def run_phrase(run: Run) -> str:

@@ -1,0 +1,146 @@
+"""The `diff` and `breakdown` commands."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opwatch.cli.options import (
+    ConfigOption,
+    DbOption,
+    Format,
+    FormatOption,
+    SourceFilter,
+    StepsOption,
+    TestbedFilter,
+    WorkloadFilter,
+)
+from opwatch.cli.output import print_table, say, show
+from opwatch.model.errors import BadInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SIDE = "A profile's file, a folder of its ranks or reports, or a stored run such as latest~1."
+
+
+def diff(
+    before: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    after: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    kernels: Annotated[bool, typer.Option("--kernels", help="A row for each kernel.")] = False,
+    shapes: Annotated[
+        bool, typer.Option("--shapes", help="A row for each set of input shapes.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every row, as CSV and JSON always do.")
+    ] = False,
+    steps: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=10**9,
+            help="How many steps a file covers, if it marks none. Give it twice if they differ.",
+        ),
+    ] = None,
+    testbed: TestbedFilter = None,
+    source: SourceFilter = None,
+    workload: WorkloadFilter = None,
+    form: FormatOption = Format.TABLE,
+    db: DbOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Account for the change in device time between two profiles, op by op.
+
+    Figures are for one step, where the profiles mark steps. Files need no database.
+
+    \b
+    opwatch diff before.json.gz after.json.gz
+    opwatch diff latest~1 latest --workload bert --kernels
+    opwatch diff monday/ tuesday/ --format csv
+    """
+    from opwatch.history.references import RunChoice
+    from opwatch.reports.profile_sides import diff_sides, read_sides
+    from opwatch.reports.tables.profile_tables import moves_table, parts_table
+    from opwatch.reports.text import profile_stories as stories
+
+    if kernels and shapes:
+        raise BadInput("Give --kernels or --shapes, not both.")
+    if steps and steps[2:]:
+        raise BadInput("Give --steps once for both sides, or once for each.")
+    counts = (steps[0], steps[-1]) if steps else (None, None)
+    among = RunChoice(None, testbed, source, workload=workload)
+    old, new = read_sides([before, after], counts, among, db, config)
+    found = diff_sides(old, new)
+    table, below = moves_table(found.ops, found), list(stories.op_lines(found, 5, with_ops=False))
+    if kernels or shapes:
+        table, below = parts_table(found, "kernel" if kernels else "shapes"), []
+        if table.empty:
+            needs = "kernels" if kernels else "shapes. Profile with record_shapes=True"
+            say(f"These profiles do not both have {needs}.")
+    for note in (*old.notes, *new.notes):
+        say(note)
+    if form in (Format.CSV, Format.JSON) and (caveat := stories.fairness_line(found)):
+        say(caveat)
+    above = [f"Before: {old.title}.", f"After: {new.title}.", *stories.diff_lines(found)]
+    _print(above, table, stories.diff_for_people(table, everything), below, form)
+
+
+def breakdown(
+    given: Annotated[str, typer.Argument(metavar="PROFILE", help=_SIDE)] = "latest",
+    steps: StepsOption = None,
+    testbed: TestbedFilter = None,
+    workload: WorkloadFilter = None,
+    form: FormatOption = Format.TABLE,
+    db: DbOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Show where a PyTorch trace's step went: compute, exposed communication, copies and idle.
+
+    With several ranks there is a row for each, and the straggler is named.
+
+    \b
+    opwatch breakdown trace.json.gz
+    opwatch breakdown latest --workload llama
+    """
+    from opwatch.history.references import RunChoice
+    from opwatch.reports.profile_sides import read_sides
+    from opwatch.reports.tables.profile_tables import breakdown_for_people, breakdown_table
+    from opwatch.reports.text.profile_stories import summary_lines
+
+    among = RunChoice(None, testbed, workload=workload)
+    (side,) = read_sides([given], [steps], among, db, config)
+    profile = side.profile
+    if not profile.breakdowns:
+        raise BadInput(
+            f"There is no GPU timeline in {side.name}. That takes a PyTorch trace with CUDA "
+            "activity. If an earlier release stored the trace, import it again."
+        )
+    for note in side.notes:
+        say(note)
+    above = [f"Profile: {side.title}.", *summary_lines(profile)]
+    _print(above, breakdown_table(profile), breakdown_for_people(profile), [], form)
+
+
+def _print(
+    above: Sequence[str],
+    table: "pd.DataFrame",
+    for_people: "pd.DataFrame",
+    below: Sequence[str],
+    form: Format,
+) -> None:
+    from opwatch.reports.literal import markdown_text, one_line
+
+    def text(lines: Sequence[str]) -> str:
+        if form is Format.MARKDOWN:
+            return "\n".join(f"- {markdown_text(line)}" for line in lines)
+        return "\n".join(map(one_line, lines))
+
+    if form in (Format.CSV, Format.JSON):
+        print_table(table, form)
+        return
+    show(f"{text(above)}\n")
+    if len(table):
+        print_table(table, form, for_people)
+    if below:
+        show(f"\n{text(below)}")

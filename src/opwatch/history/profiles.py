@@ -1,0 +1,60 @@
+"""Stored runs as profiles, and the diff between two."""
+
+from dataclasses import replace
+
+from opwatch.history.measured import Measured
+from opwatch.history.references import RunChoice, choose_runs
+from opwatch.history.runs import Origin
+from opwatch.model.derived import DerivedIncident
+from opwatch.model.errors import BadInput
+from opwatch.model.explanation import Explanation
+from opwatch.model.finding import Finding
+from opwatch.model.profile import PROFILE_SOURCES
+from opwatch.model.profile_diff import ProfileDiff
+from opwatch.model.stored import StoredRun
+
+_ORIGINS_NAMED = 5
+
+
+def choose_profile(measured: Measured, choice: RunChoice) -> StoredRun:
+    """The last run that is named. `latest` names one of each origin, and a profile is meant."""
+    found = choose_runs(measured.runs, choice)
+    found = [stored for stored in found if stored.run.source in PROFILE_SOURCES] or found
+    origins = [str(origin) for origin in sorted(set(map(Origin.of, found)))]
+    if not found:
+        raise BadInput(f"No such run matches {choice.reference}. `opwatch runs` lists them.")
+    if origins[1:]:
+        named = "; ".join(origins[:_ORIGINS_NAMED]) + "; ..." * bool(origins[_ORIGINS_NAMED:])
+        raise BadInput(
+            f"{choice.reference} names runs of several kinds: {named}. "
+            "Choose with --workload, --testbed or --source, or give a run's id."
+        )
+    return found[-1]
+
+
+def diff_runs(measured: Measured, before: StoredRun, after: StoredRun) -> ProfileDiff:
+    # Not at the top: a `check` with nothing to tell should not wait for NumPy.
+    from opwatch.analysis.profiles.accounting import account
+
+    return account(measured.profile(before), measured.profile(after))
+
+
+def incident_diff(
+    measured: Measured, explanation: Explanation, worst: Finding
+) -> ProfileDiff | None:
+    sides = explanation.last_good, explanation.first_bad
+    if sides[0].source not in PROFILE_SOURCES or worst.metric is None:
+        return None
+    before, after = (measured.runs.with_id(run.id) for run in sides)
+    return diff_runs(measured, before, after) if before and after else None
+
+
+def with_culprits(measured: Measured, derived: DerivedIncident) -> DerivedIncident:
+    """Name the ops behind a profile's incident, for the lists that have no room for its diff."""
+    summary = derived.summary
+    if summary.worst.is_of_a_step and (
+        diff := incident_diff(measured, derived.explanation, summary.worst)
+    ):
+        cause = replace(summary.cause, ops=diff.culprits(summary.lost_s))
+        return replace(derived, summary=replace(summary, cause=cause))
+    return derived

@@ -1,0 +1,157 @@
+"""A diff of two profiles, and where a step went, in sentences and tables for people."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import pandas as pd
+
+from opwatch.model.profile import Profile
+from opwatch.model.profile_diff import Move, ProfileDiff, Why
+from opwatch.model.profile_words import extent, straggler_line, waiting_line
+from opwatch.model.units import (
+    change_between,
+    counted,
+    format_change,
+    format_time,
+    listed,
+    shortened,
+)
+from opwatch.reports.tables.profile_tables import PARTS
+
+_OPS_LISTED = 20
+_PARTS_NAMED = 3
+_LONGEST_NAME = 100
+_NOTABLE_PART = 0.005  # of the step
+
+
+def signed_time(seconds: float) -> str:
+    return f"{'+' if seconds > 0 else ''}{format_time(seconds)}" if round(seconds, 12) else "0"
+
+
+def change_words(before_s: float, after_s: float) -> str:
+    change = change_between(before_s, after_s)
+    sizes = [signed_time(after_s - before_s), *([format_change(change)] if change else [])]
+    return f"{format_time(before_s)} -> {format_time(after_s)} ({', '.join(sizes)})"
+
+
+def diff_lines(diff: ProfileDiff) -> list[str]:
+    """The whole change, what accounts for it, and how far the two sides can be compared."""
+    before, after = diff.before, diff.after
+    lines = []
+    if before.step_s and after.step_s:
+        lines += [f"Step time: {change_words(before.step_s, after.step_s)}.", _where_line(diff)]
+    span = "per step" if before.steps else "in the whole profile"
+    total = f"{diff.metric.label().capitalize()} {span}"
+    lines.append(f"{total}: {change_words(diff.before_s, diff.after_s)}.")
+    if reasons := diff.reasons():
+        named = [
+            f"{'small changes' if why is Why.SAME else why.label} {signed_time(change_s)}"
+            for why, change_s in reasons
+        ]
+        lines.append(f"That is {listed(named)}.")
+    return [line for line in (*lines, *step_lines(after), fairness_line(diff)) if line]
+
+
+def step_lines(profile: Profile) -> list[str]:
+    return [line for line in (waiting_line(profile), straggler_line(profile)) if line]
+
+
+def summary_lines(profile: Profile) -> list[str]:
+    """Where the mean GPU's step went, and what stands out."""
+    if not (parts := _mean_parts(profile)) or not (whole_s := sum(parts.values())):
+        return []
+    shares = [f"{label} {time / whole_s:.0%}" for label, time in parts.items() if time]
+    lead = f"The GPU's work spans {format_time(whole_s)}"
+    if profile.step_s:
+        lead = f"A step takes {format_time(profile.step_s)}"
+    return [f"{lead} ({extent(profile)}): {listed(shares)}.", *step_lines(profile)]
+
+
+def fairness_line(diff: ProfileDiff) -> str:
+    if diff.assumed_steps:
+        return (
+            "Only one side says how many steps it has. Going by its calls, the other was taken to "
+            f"have {diff.assumed_steps:g}."
+        )
+    if diff.call_ratio:
+        return (
+            f"Nearly every op is called {diff.call_ratio:g} times as often, and neither side marks "
+            "steps. If one profile is only longer, give each its number with --steps."
+        )
+    return ""
+
+
+def _mean_parts(profile: Profile) -> dict[str, float]:
+    """In a sentence, all idle time is one part."""
+    if not (gpus := profile.breakdowns):
+        return {}
+    parts = {label: fmean(getattr(g, f"{name}_s") for g in gpus) for name, label in PARTS.items()}
+    parts[PARTS["idle"]] += parts.pop(PARTS["edges"])
+    return parts
+
+
+def _where_line(diff: ProfileDiff) -> str:
+    old, new = _mean_parts(diff.before), _mean_parts(diff.after)
+    least_s = _NOTABLE_PART * sum(old.values())
+    changes = {label: new[label] - old[label] for label in old if label in new}
+    moved = [f"{label} {signed_time(s)}" for label, s in changes.items() if abs(s) > least_s]
+    return f"On the GPU's timeline: {listed(moved)}." if moved else ""
+
+
+def op_lines(diff: ProfileDiff, most: int, with_ops: bool = True) -> Iterator[str]:
+    """The largest changes, each with the kernels and the shapes that it lies in."""
+    for op in diff.moved[:most]:
+        name = shortened(op.name, _LONGEST_NAME)
+        if with_ops:
+            yield f"{name}: {_move_words(op)}."
+        # Work that no op launched is its own kernel, and one kernel says no more than its op.
+        if op.kernels[1:] and (said := _parts_words(op.kernels)):
+            yield f"{name}, by kernel: {said}."
+        if said := _parts_words(op.shapes):
+            yield f"{name}, by input shapes: {said}."
+
+
+def _parts_words(parts: Sequence[Move]) -> str:
+    moved = [part for part in parts if part.why is not Why.SAME]
+    said = [f"{shortened(p.name, _LONGEST_NAME)}: {_move_words(p)}" for p in moved[:_PARTS_NAMED]]
+    more = len(moved) - len(said)
+    return "; ".join([*said, f"and {more:,} more"] if more else said)
+
+
+def _move_words(move: Move) -> str:
+    counts = move.why in (Why.MORE_CALLS, Why.FEWER_CALLS)
+    calls = f" ({_calls(move.calls_before, move.calls_after)})" if counts else ""
+    return f"{signed_time(move.change_s)}, {move.why.label}{calls}"
+
+
+def _calls(before: float, after: float) -> str:
+    return " -> ".join(dict.fromkeys(f"{round(calls, 2):,.10g}" for calls in (before, after)))
+
+
+def diff_for_people(table: pd.DataFrame, everything: bool) -> pd.DataFrame:
+    """Rows that are left out are summed in the last, so that the changes still add up."""
+    shown = table if everything else table[table["why"] != Why.SAME].head(_OPS_LISTED)
+    names = table.columns[: table.columns.tolist().index("calls_before")]
+    rows = [
+        {name: row[name] for name in names}
+        | {"calls": _calls(row["calls_before"], row["calls_after"])}
+        | _figures(row)
+        | {"why": Why(row["why"]).label}
+        for _, row in shown.iterrows()
+    ]
+    if len(rest := table.drop(shown.index)):
+        sums = rest.select_dtypes("number").sum(min_count=1)
+        label = f"({counted(len(rest), 'other row' if rows else 'row')})"
+        why = Why.SAME.label if (rest["why"] == Why.SAME).all() else ""
+        rows.append({names[0]: label, "calls": ""} | _figures(sums) | {"why": why})
+    return pd.DataFrame(rows)
+
+
+def _figures(row: "pd.Series[float]") -> dict[str, str]:
+    before_us, after_us, share = row["total_before_us"], row["total_after_us"], row["share_pct"]
+    return {
+        "before": format_time(before_us / 1e6) if before_us else "",
+        "after": format_time(after_us / 1e6) if after_us else "",
+        "change": signed_time(row["change_us"] / 1e6),
+        "share": "" if pd.isna(share) else f"{share:.1f}%",
+    }
