@@ -1,7 +1,7 @@
 """Choosing a testbed and a run, alike on every page."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import streamlit as st
@@ -72,12 +72,17 @@ def pick_run(visit: Visit, origin: Origin, default: StoredRun | None = None) -> 
     runs = visit.read(origin.testbed, visit.history.runs.of, origin)
     stored = asked_run(visit, origin) or default or visit.history.runs.default(runs)
     offered = [one for one in runs if not one.run.remeasured][-_RUNS_OFFERED:]
-    labels = {one.run.id: format_instant(one.run.started_at) for one in [*offered[::-1], stored]}
-    repeats = Counter(labels.values())
-    labels = {key: f"{at}, {key}" if repeats[at] > 1 else at for key, at in labels.items()}
+    labels = run_labels([*offered[::-1], stored])
     url.pin(run=stored.run.id)
     url.select("Run", "run", labels, stored.run.id, width=230)
     return stored
+
+
+def run_labels(runs: Iterable[StoredRun]) -> dict[str, str]:
+    """Name runs by their start, and by their id as well where two share one."""
+    labels = {one.run.id: format_instant(one.run.started_at) for one in runs}
+    repeats = Counter(labels.values())
+    return {key: f"{at}, {key}" if repeats[at] > 1 else at for key, at in labels.items()}
 
 
 def run_marks(stored: StoredRun) -> text.Html:

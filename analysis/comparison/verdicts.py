@@ -10,7 +10,8 @@ from opwatch.analysis.series import passes
 from opwatch.model.benchmark import CONTROL_OPS, Benchmark
 from opwatch.model.comparison import Basis, Difference, Verdict
 from opwatch.model.health import ENOUGH_RUNS
-from opwatch.model.metric import CALL_TIMES, Metric, in_order
+from opwatch.model.metric import CALL_TIMES, PER_STEP, Metric, in_order
+from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.result import Result
 from opwatch.model.rules import Rules
 from opwatch.model.stored import StoredRun
@@ -64,7 +65,10 @@ class Judge:
         old, new = before.readings(old_rows), after.readings(new_rows)
         if verdict is None:
             both = (metric for metric in metrics if metric in old and metric in new)
-            yield from (self._judge(benchmark, metric, old[metric], new[metric]) for metric in both)
+            judged = {
+                metric: self._judge(benchmark, metric, old[metric], new[metric]) for metric in both
+            }
+            yield from _by_totals(judged).values()
             return
         shown = new if verdict is Verdict.NEW else old
         metric = next((metric for metric in metrics if metric in shown), None)
@@ -133,6 +137,18 @@ class Judge:
         return Basis.NONE, 0.0
 
 
+def _by_totals(own: dict[Metric, Difference]) -> dict[Metric, Difference]:
+    """In a profile, an op's total for a step is judged, and its mean call only informs."""
+    for metric, per_step in PER_STEP.items():
+        if (mean := own.get(metric)) and (total := own.get(per_step)):
+            own[metric] = replace(mean, advisory=True, notable=False)
+            if mean.verdict is Verdict.SAME and total.basis is Basis.NONE and total.remedy:
+                # The calls take as long as they did, so their number changed, and that is exact.
+                verdict = _moved(per_step, total.change or 0)
+                own[per_step] = replace(total, verdict=verdict, basis=Basis.EXACT, remedy=None)
+    return own
+
+
 def in_table_order(differences: Iterable[Difference]) -> list[Difference]:
     ranks = {verdict: rank for rank, verdict in enumerate(Verdict)}
     return sorted(differences, key=lambda d: (ranks[d.verdict], -abs(d.change or 0)))
@@ -168,7 +184,7 @@ def moved(metric: Metric, change: float) -> Verdict:
 def _lacks(side: Side, holder: StoredRun) -> bool:
     """Whether the side set out to measure what `holder` has. Two files are taken to be alike."""
     scope = holder.run.scope
-    return any(
+    return holder.run.source in PROFILE_SOURCES or any(
         would_cover(stored, scope) or (stored.complete and stored.run.scope.is_whole)
         for stored in side.chosen
     )

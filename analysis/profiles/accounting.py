@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opwatch.analysis.profiles.lengths import common_ratio, steps_like
 from opwatch.model.metric import DEVICE, HOST, Metric
@@ -37,8 +37,8 @@ def account(before: Profile, after: Profile) -> ProfileDiff:
         first, second = old.get(name, OpCost(name)), new.get(name, OpCost(name))
         kernels = _moves(first.kernels, second.kernels, metric) if has_kernels else ()
         shapes = _moves(first.shapes, second.shapes, metric) if has_shapes else ()
-        move = _move(name, _total(first, metric), _total(second, metric), kernels)
-        moves.append(replace(move, kernels=kernels, shapes=shapes))
+        move = _move(name, _total(first, metric), _total(second, metric), kernels, shapes)
+        moves.append(move)
     ratio = None if before.steps else common_ratio(before, after)
     return ProfileDiff(before, after, metric, _ranked(moves), assumed, ratio)
 
@@ -61,30 +61,59 @@ def _ranked(moves: Iterable[Move]) -> tuple[Move, ...]:
     return tuple(sorted(timed, key=lambda m: (-round(abs(m.change_s), 12), -m.after_s, m.name)))
 
 
-def _move(name: str, old: _Total, new: _Total, kernels: Sequence[Move] = ()) -> Move:
-    parts = _parts(old, new, kernels)
+def _move(
+    name: str,
+    old: _Total,
+    new: _Total,
+    kernels: tuple[Move, ...] = (),
+    shapes: tuple[Move, ...] = (),
+) -> Move:
+    parts = _parts(old, new, kernels, shapes)
     # Twice the calls in half the time each change nothing, and are still more calls.
     why, _ = max(parts, key=lambda part: (part[0] is not Why.SAME, round(abs(part[1]), 12)))
-    return Move(name, old.calls, new.calls, old.time_s, new.time_s, why, parts)
+    return Move(name, old.calls, new.calls, old.time_s, new.time_s, why, parts, kernels, shapes)
 
 
-def _parts(old: _Total, new: _Total, kernels: Sequence[Move]) -> tuple[tuple[Why, float], ...]:
-    """Added calls are priced at the old mean. The rest of the change is in the calls themselves."""
+def _parts(
+    old: _Total, new: _Total, kernels: Sequence[Move], shapes: Sequence[Move]
+) -> tuple[tuple[Why, float], ...]:
+    """What the number of calls does not account for is a change in the calls themselves."""
     change = new.time_s - old.time_s
     if not (old.calls and new.calls):
         return ((Why.NEW if new.calls else Why.GONE, change),)
-    by_count = (new.calls / old.calls - 1) * old.time_s
-    counted: tuple[tuple[Why, float], ...] = ()
-    if math.isclose(new.calls, old.calls, rel_tol=_SAME_WITHIN):
-        by_count = 0.0
-    else:
-        counted = ((Why.MORE_CALLS if new.calls > old.calls else Why.FEWER_CALLS, by_count),)
+    by_count, counted = 0.0, []
+    if not math.isclose(new.calls, old.calls, rel_tol=_SAME_WITHIN):
+        finer = shapes if shapes[1:] else kernels
+        by_count = sum(_by_count(*sides) for sides in _alike(finer) or [(old, new)])
+        counted = [(Why.MORE_CALLS if new.calls > old.calls else Why.FEWER_CALLS, by_count)]
     rest, noise = change - by_count, _SAME_WITHIN * (old.time_s + by_count)
     came = sum(kernel.after_s for kernel in kernels if kernel.why is Why.NEW)
     went = sum(kernel.before_s for kernel in kernels if kernel.why is Why.GONE)
-    if max(came, went) > max(abs(rest) / 2, noise):
+    if max(came, went) > max(abs(rest) / 2, noise) and ((came and went) or abs(rest) > noise):
         return *counted, (Why.OTHER_KERNEL, rest)
     return *counted, (
         Why.SAME if abs(rest) <= noise else Why.SLOWER if rest > 0 else Why.FASTER,
         rest,
     )
+
+
+def _alike(parts: Sequence[Move]) -> list[tuple[_Total, _Total]]:
+    """An op's calls in groups of like cost, or more small calls would read as faster ones.
+
+    The shapes or kernels that came are taken to stand for those that went.
+    """
+    kept = [[part] for part in parts if part.calls_before and part.calls_after]
+    swapped = [part for part in parts if not (part.calls_before and part.calls_after)]
+    return [
+        (
+            _Total(sum(p.calls_before for p in group), sum(p.before_s for p in group)),
+            _Total(sum(p.calls_after for p in group), sum(p.after_s for p in group)),
+        )
+        for group in (*kept, swapped)
+        if group
+    ]
+
+
+def _by_count(old: _Total, new: _Total) -> float:
+    """Calls that were added or dropped are priced at the old mean, if there is one."""
+    return (new.calls / old.calls - 1) * old.time_s if old.calls else new.time_s

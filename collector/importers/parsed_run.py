@@ -44,10 +44,10 @@ class ParsedFile:
     notes: frozenset[str]
 
     @classmethod
-    def joined(cls, files: Sequence["ParsedFile"], run: ParsedRun, note: str) -> "ParsedFile":
+    def joined(cls, files: Sequence["ParsedFile"], run: ParsedRun, *notes: str) -> "ParsedFile":
         paths = tuple(path for file in files for path in file.paths)
-        notes = frozenset({note}).union(*(file.notes for file in files))
-        return cls(paths, [run], [], min(file.modified_at for file in files), notes)
+        every = frozenset(filter(None, notes)).union(*(file.notes for file in files))
+        return cls(paths, [run], [], min(file.modified_at for file in files), every)
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ import pandas as pd
 import streamlit as st
 
 from opwatch.dashboard.look import AMBER, BLUE, VIOLET
-from opwatch.model.metric import HOST, WALL, Metric
+from opwatch.model.metric import HOST, HOST_PER_STEP, WALL, Metric
 from opwatch.model.units import BYTES, JOULES, SECONDS, multiples
 
 Spec = dict[str, Any]
@@ -126,7 +126,7 @@ def value_axis(title: str | None, unit: str, **more: Any) -> Spec:
 
 
 def metric_colour(metric: Metric) -> str:
-    return {HOST: AMBER, WALL: VIOLET}.get(metric, BLUE)
+    return {HOST: AMBER, HOST_PER_STEP: AMBER, WALL: VIOLET}.get(metric, BLUE)
 
 
 def decades(low: float, high: float) -> list[float]:

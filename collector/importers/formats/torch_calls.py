@@ -41,7 +41,7 @@ class Work:
     device: Integers
     owner: Integers  # a row of `Calls`, or NONE
     launched: Integers  # when the host asked for it; failing that, the nearest known time
-    has_launch: Bools
+    launch_end: Integers  # NONE where the launch was not recorded
 
     @property
     def is_untimed(self) -> Bools:
@@ -51,7 +51,7 @@ class Work:
 
 def attribute(events: Events) -> tuple[Calls, Work]:
     ops = np.frombuffer(events.ops, np.int64).reshape(-1, 6)
-    launches = np.frombuffer(events.launches, np.int64).reshape(-1, 3)
+    launches = np.frombuffer(events.launches, np.int64).reshape(-1, 4)
     work = np.frombuffer(events.work, np.int64).reshape(-1, 6)
     self_time, around = _sweep(ops, launches)
     parents, launchers = around[: len(ops)], around[len(ops) :]
@@ -68,7 +68,8 @@ def attribute(events: Events) -> tuple[Calls, Work]:
     owners = np.where(owners == NONE, linked, owners)
     launched = np.where(owners == NONE, starts, at_rows(calls.start, owners))
     launched = np.where(launch == NONE, launched, at_rows(launches[:, 1], launch))
-    return calls, Work(starts, durations, configurations, devices, owners, launched, launch != NONE)
+    launch_ends = at_rows(launches[:, 3], launch)
+    return calls, Work(starts, durations, configurations, devices, owners, launched, launch_ends)
 
 
 def at_rows(values: Integers, rows: Integers) -> Integers:

@@ -36,7 +36,7 @@ class Events:
 
     # thread, start, end, op's name, external id, input shapes
     ops: "array[int]" = field(default_factory=lambda: array("q"))
-    # thread, middle, correlation
+    # thread, middle, correlation, end
     launches: "array[int]" = field(default_factory=lambda: array("q"))
     # start, duration, configuration, correlation, external id, device
     work: "array[int]" = field(default_factory=lambda: array("q"))
@@ -63,7 +63,8 @@ def gather(stream: Iterable[Any]) -> Events:
                 start, duration = _times(event)
                 # In whole microseconds, its start may be the very end of the op before it.
                 middle = start + duration // 2
-                events.launches.extend((threads[_thread(event)], middle, int(correlation)))
+                thread = threads[_thread(event)]
+                events.launches.extend((thread, middle, int(correlation), start + duration))
             elif category in _WORK:
                 _add_work(events, event, category == "kernel")
             elif category == "user_annotation":

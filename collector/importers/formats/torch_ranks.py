@@ -100,5 +100,10 @@ def _joined(group: Sequence[_Rank]) -> ParsedFile:
         identifying=None,
     )
     of_all = f" of {size:,}" if (size := profile.world_size) and size > len(ranks) else ""
-    note = f"These are one run, of {counted(len(ranks), 'rank')}{of_all}. {straggler_line(profile)}"
-    return ParsedFile.joined([rank.file for rank in ranks], run, note.strip())
+    note = f"These are one run, of {counted(len(ranks), 'rank')}{of_all}."
+    return ParsedFile.joined(
+        [rank.file for rank in ranks],
+        run,
+        note,
+        straggler_line(profile) if profile.straggler else "",
+    )

@@ -86,8 +86,8 @@ def _times(work: Work, rows: Integers, kinds: Integers, steps: Steps) -> dict[st
     order = np.argsort(both[0], kind="stable")
     idle = last - first - _covered(both[0][order], both[1][order])
     free_from = np.maximum.accumulate(ends)[:-1]
-    late = np.minimum(work.launched[rows], starts)[1:] - free_from
-    waiting = int(late[(late > 0) & work.has_launch[rows][1:]].sum())
+    late = np.minimum(work.launch_end[rows], starts)[1:] - free_from
+    waiting = int(late[late > 0].sum())
     paused = last - first - busy - idle
     return {
         "compute_s": compute,

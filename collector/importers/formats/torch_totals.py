@@ -10,7 +10,7 @@ from opwatch.collector.importers.formats.op_totals import OpTotal
 from opwatch.collector.importers.formats.torch_calls import Bools, Calls, Integers, Work, at_rows
 from opwatch.collector.importers.formats.torch_events import NONE, OTHER_SHAPES, Events
 from opwatch.collector.importers.formats.torch_steps import Steps
-from opwatch.model.profile import Cost, OpCost
+from opwatch.model.profile import NO_SHAPES, Cost, OpCost
 from opwatch.model.profile_sums import profile_of, summed
 from opwatch.model.result import Kernel
 
@@ -55,7 +55,7 @@ def op_totals(
 def step_costs(events: Events, calls: Calls, work: Work, steps: Steps) -> tuple[OpCost, ...]:
     """Each op's mean step, with its kernels and its input shapes."""
     called, launched = _chosen(calls, work, steps)
-    names, spelled = list(events.names), [*events.shapes, "(no shapes)"]
+    names, spelled = list(events.names), [*events.shapes, NO_SHAPES]
     shapes = defaultdict[str, list[Cost]](list)
     if events.shapes:
         owned = launched & (work.owner != NONE)

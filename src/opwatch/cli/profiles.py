@@ -72,7 +72,7 @@ def diff(
     among = RunChoice(None, testbed, source, workload=workload)
     old, new = read_sides([before, after], counts, among, db, config)
     found = diff_sides(old, new)
-    table, below = moves_table(found.ops, found), list(stories.op_lines(found, 5, with_ops=False))
+    table, below = moves_table(found.ops, found), stories.detail_tables(found)
     if kernels or shapes:
         table, below = parts_table(found, "kernel" if kernels else "shapes"), []
         if table.empty:
@@ -83,7 +83,7 @@ def diff(
     if form in (Format.CSV, Format.JSON) and (caveat := stories.fairness_line(found)):
         say(caveat)
     above = [f"Before: {old.title}.", f"After: {new.title}.", *stories.diff_lines(found)]
-    _print(above, table, stories.diff_for_people(table, everything), below, form)
+    _print(above, table, [stories.diff_for_people(table, everything), *below], form)
 
 
 def breakdown(
@@ -118,29 +118,21 @@ def breakdown(
         )
     for note in side.notes:
         say(note)
-    above = [f"Profile: {side.title}.", *summary_lines(profile)]
-    _print(above, breakdown_table(profile), breakdown_for_people(profile), [], form)
+    above = [f"Profile: {side.name}.", *summary_lines(profile)]
+    _print(above, breakdown_table(profile), [breakdown_for_people(profile)], form)
 
 
 def _print(
-    above: Sequence[str],
-    table: "pd.DataFrame",
-    for_people: "pd.DataFrame",
-    below: Sequence[str],
-    form: Format,
+    lines: Sequence[str], table: "pd.DataFrame", for_people: Sequence["pd.DataFrame"], form: Format
 ) -> None:
     from opwatch.reports.literal import markdown_text, one_line
-
-    def text(lines: Sequence[str]) -> str:
-        if form is Format.MARKDOWN:
-            return "\n".join(f"- {markdown_text(line)}" for line in lines)
-        return "\n".join(map(one_line, lines))
 
     if form in (Format.CSV, Format.JSON):
         print_table(table, form)
         return
-    show(f"{text(above)}\n")
-    if len(table):
-        print_table(table, form, for_people)
-    if below:
-        show(f"\n{text(below)}")
+    as_markdown = form is Format.MARKDOWN
+    show("\n".join(f"- {markdown_text(line)}" if as_markdown else one_line(line) for line in lines))
+    for each in for_people:
+        if len(each):
+            show("")
+            print_table(each, form)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opwatch.demo import suite
 from opwatch.demo.suite import HOSTS, Host, ideal_results
+from opwatch.demo.workload import workload_records
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.metric import DEVICE, FIRST_CALL, HOST, WALL
 from opwatch.model.result import Flag, Result, Samples, Telemetry
@@ -37,7 +38,10 @@ def demo_records(now: datetime | None = None) -> list[RunRecord]:
     """The last night is the latest that would be over by `now`."""
     day = ((now or datetime.now(UTC)).astimezone(UTC) - timedelta(hours=4)).date()
     last = datetime(day.year, day.month, day.day, 3, 10, tzinfo=UTC)
-    return [record for host in HOSTS for record in _host_records(host, last)]
+    records = [record for host in HOSTS for record in _host_records(host, last)]
+    nights = [r.run for r in records if r.run.testbed.name == "gpu-b" and not r.run.remeasured]
+    upgrade = UPGRADES["gpu-b"][0]
+    return [*records, *workload_records(nights[upgrade - 1], nights[upgrade])]
 
 
 def _host_records(host: Host, last: datetime) -> Iterator[RunRecord]:

@@ -12,6 +12,7 @@ from opwatch.model.benchmark import Benchmark
 
 STEP = Benchmark("(step)")  # the whole step, among a profile's results. No op can have this name.
 TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE = "torch-profiler", "nsys", "xprof"
+NO_SHAPES = "(no shapes)"  # of calls that lack them, in a trace that has some
 PROFILE_SOURCES = frozenset({TORCH_SOURCE, NSYS_SOURCE, XPROF_SOURCE})
 _STANDS_OUT = 0.02  # of a step
 

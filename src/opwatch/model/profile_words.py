@@ -8,9 +8,9 @@ _RANKS_NAMED = 7
 
 
 def extent(profile: Profile) -> str:
-    """What the figures are a mean of, as in `3 steps on 8 ranks`."""
+    """What the figures are a mean of, as in `8 ranks, 3 steps`."""
     steps = counted(round(profile.steps), "step") if profile.steps else "no marked steps"
-    return f"{steps} on {len(profile.ranks):,} ranks" if profile.ranks[1:] else steps
+    return f"{len(profile.ranks):,} ranks, {steps}" if profile.ranks[1:] else steps
 
 
 def gpu_name(gpu: Breakdown, profile: Profile) -> str:

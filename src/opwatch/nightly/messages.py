@@ -9,6 +9,7 @@ from opwatch.history.history import History
 from opwatch.model.finding import Kind, State
 from opwatch.model.headline import headline
 from opwatch.model.incident import Incident
+from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.run import OWN_SOURCE, Testbed
 from opwatch.model.stored import RunFilter
 from opwatch.nightly.delivery import Message
@@ -20,17 +21,23 @@ from opwatch.reports.text.stories import health_notes
 def news(history: History, testbed: Testbed | None = None) -> list[Message]:
     """The incidents of one testbed, or of all that `nightly` writes; and every one in doubt.
 
-    Imported histories send nothing, or years of old incidents would arrive at once.
+    Imported histories send nothing, or years of old incidents would arrive at once. The profiles of
+    a named workload do, since `import` is the only way that their nights arrive.
     """
     if testbed:
         watched = {testbed}
     else:
         watched = {s.run.testbed for s in history.runs.latest(RunFilter(nightly=True))}
+
+    def is_watched(incident: Incident) -> bool:
+        if incident.workload and incident.source in PROFILE_SOURCES:
+            return True
+        return incident.testbed in watched and incident.source == OWN_SOURCE
+
     incidents = [
         incident
         for incident in history.incidents.ranked(testbed and testbed.name, cleared=True)
-        if incident.testbed in watched
-        and incident.source == OWN_SOURCE
+        if is_watched(incident)
         and incident.kind is not Kind.IMPROVEMENT
         and not (incident.summary.worst.advisory or incident.is_preview)
     ]
@@ -55,7 +62,8 @@ def trial(history: History) -> Message:
 def _about_incidents(history: History, incidents: list[Incident]) -> Iterator[Message]:
     for incident in incidents:
         number = incident.number
-        title = f"opwatch: incident {number} on {incident.testbed.name} is {incident.state}"
+        of = f" of {incident.workload}" if incident.workload else ""
+        title = f"opwatch: incident {number}{of} on {incident.testbed.name} is {incident.state}"
         link = f"{history.settings.dashboard_url}/incident?number={number}"
         # Each undoes the other: an incident comes back when its run is restored, for one.
         confirmed, over = f"incident {number} confirmed", f"incident {number} over"

@@ -15,7 +15,7 @@ from opwatch.model.errors import BadInput
 from opwatch.model.profile import Profile
 from opwatch.model.profile_diff import ProfileDiff
 from opwatch.model.profile_sums import over_steps
-from opwatch.model.profile_words import extent
+from opwatch.model.profile_words import extent, straggler_line
 from opwatch.model.run import Run, place_name
 from opwatch.model.units import format_instant
 from opwatch.settings import load_settings
@@ -102,7 +102,8 @@ def _from_files(path: Path) -> Side:
             f"{found[1][0].name}. Name one file, or a folder with the files of one profile."
         )
     ((file, run, profile),) = found
-    return Side(str(path), run, profile, tuple(f"{path}: {note}" for note in file.notes))
+    notes = tuple(f"{path}: {note}" for note in file.notes if note != straggler_line(profile))
+    return Side(str(path), run, profile, notes)
 
 
 def _over(side: Side, steps: int | None) -> Side:

@@ -39,12 +39,15 @@ def moves_table(moves: Sequence[Move], diff: ProfileDiff) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=DIFF_COLUMNS).astype(dict.fromkeys(DIFF_COLUMNS[1:-1], float))
 
 
-def parts_table(diff: ProfileDiff, part: str) -> pd.DataFrame:
-    """A row for each `kernel`, or each set of `shapes`, of every op."""
-    found = [
-        (op, own) for op in diff.ops for own in (op.kernels if part == "kernel" else op.shapes)
-    ]
-    found.sort(key=lambda pair: -abs(pair[1].change_s))
+def parts_table(
+    diff: ProfileDiff, part: str, found: Sequence[tuple[Move, Move]] | None = None
+) -> pd.DataFrame:
+    """A row for each `kernel` or each set of `shapes`, with its op: of all ops, or those given."""
+    if found is None:
+        every = (
+            (op, own) for op in diff.ops for own in (op.kernels if part == "kernel" else op.shapes)
+        )
+        found = sorted(every, key=lambda pair: -abs(pair[1].change_s))
     table = moves_table([own for _, own in found], diff).rename(columns={"op": part})
     table.insert(0, "op", pd.Series([op.name for op, _ in found], dtype=object))
     return table

@@ -1,5 +1,6 @@
 """Comparisons as text and Markdown for people."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ import pandas as pd
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.comparison import Comparison, Difference, Verdict, count_verdicts
 from opwatch.model.metric import DEVICE, Metric
+from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_change, format_value, listed
 from opwatch.reports.formats import as_markdown, as_text
@@ -60,6 +62,9 @@ def _summary(comparison: Comparison) -> Iterator[str]:
         yield controls
     if any(d.advisory and d.notable and d.verdict.is_loss for d in comparison.differences):
         yield "Controls fail no gate, and nor do first_call and energy unless a rule names them."
+    if (last := comparison.after[-1].run).source in PROFILE_SOURCES:
+        sides = shlex.join([comparison.before[-1].run.short_id, last.short_id])
+        yield f"To account for the whole change: opwatch diff {sides}"
     remedies = Counter(d.remedy for d in _shown(comparison, False) if d.remedy)
     if len(remedies) == 1:
         yield f"To settle what is unclear: {next(iter(remedies))}."

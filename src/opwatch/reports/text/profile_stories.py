@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from opwatch.model.profile import Profile
+from opwatch.model.profile import NO_SHAPES, Profile
 from opwatch.model.profile_diff import Move, ProfileDiff, Why
 from opwatch.model.profile_words import extent, straggler_line, waiting_line
 from opwatch.model.units import (
@@ -16,10 +16,11 @@ from opwatch.model.units import (
     listed,
     shortened,
 )
-from opwatch.reports.tables.profile_tables import PARTS
+from opwatch.reports.tables.profile_tables import PARTS, parts_table
 
 _OPS_LISTED = 20
-_PARTS_NAMED = 3
+_LEADING = 3
+_BESIDE_THE_LARGEST = 0.05  # a change that is a smaller share of it is not named
 _LONGEST_NAME = 100
 _NOTABLE_PART = 0.005  # of the step
 
@@ -43,13 +44,22 @@ def diff_lines(diff: ProfileDiff) -> list[str]:
     span = "per step" if before.steps else "in the whole profile"
     total = f"{diff.metric.label().capitalize()} {span}"
     lines.append(f"{total}: {change_words(diff.before_s, diff.after_s)}.")
-    if reasons := diff.reasons():
-        named = [
-            f"{'small changes' if why is Why.SAME else why.label} {signed_time(change_s)}"
-            for why, change_s in reasons
-        ]
-        lines.append(f"That is {listed(named)}.")
-    return [line for line in (*lines, *step_lines(after), fairness_line(diff)) if line]
+    lines.append(reasons_line(diff))
+    # With no steps marked, the timeline takes in start-up, and its idle time says little.
+    lines += [
+        waiting_line(after) if after.steps else "",
+        straggler_line(after),
+        fairness_line(diff),
+    ]
+    return [line for line in lines if line]
+
+
+def reasons_line(diff: ProfileDiff) -> str:
+    named = [
+        f"{'small changes' if why is Why.SAME else why.label} {signed_time(change_s)}"
+        for why, change_s in diff.reasons()
+    ]
+    return f"By reason: {listed(named)}." if named else "No op's time has changed."
 
 
 def step_lines(profile: Profile) -> list[str]:
@@ -60,7 +70,7 @@ def summary_lines(profile: Profile) -> list[str]:
     """Where the mean GPU's step went, and what stands out."""
     if not (parts := _mean_parts(profile)) or not (whole_s := sum(parts.values())):
         return []
-    shares = [f"{label} {time / whole_s:.0%}" for label, time in parts.items() if time]
+    shares = [f"{label} {time / whole_s:.1%}" for label, time in parts.items() if time]
     lead = f"The GPU's work spans {format_time(whole_s)}"
     if profile.step_s:
         lead = f"A step takes {format_time(profile.step_s)}"
@@ -98,24 +108,38 @@ def _where_line(diff: ProfileDiff) -> str:
     return f"On the GPU's timeline: {listed(moved)}." if moved else ""
 
 
-def op_lines(diff: ProfileDiff, most: int, with_ops: bool = True) -> Iterator[str]:
+def op_lines(diff: ProfileDiff) -> Iterator[str]:
     """The largest changes, each with the kernels and the shapes that it lies in."""
-    for op in diff.moved[:most]:
+    for op in _leading(diff.ops):
         name = shortened(op.name, _LONGEST_NAME)
-        if with_ops:
-            yield f"{name}: {_move_words(op)}."
-        # Work that no op launched is its own kernel, and one kernel says no more than its op.
-        if op.kernels[1:] and (said := _parts_words(op.kernels)):
-            yield f"{name}, by kernel: {said}."
-        if said := _parts_words(op.shapes):
-            yield f"{name}, by input shapes: {said}."
+        yield f"{name}: {_move_words(op)}."
+        for part, label in (("kernel", "in the kernel"), ("shapes", "with the inputs")):
+            for own in _telling(op, part):
+                which = shortened(own.name, _LONGEST_NAME)
+                yield f"{name} {label} {which}: {_move_words(own)}."
 
 
-def _parts_words(parts: Sequence[Move]) -> str:
-    moved = [part for part in parts if part.why is not Why.SAME]
-    said = [f"{shortened(p.name, _LONGEST_NAME)}: {_move_words(p)}" for p in moved[:_PARTS_NAMED]]
-    more = len(moved) - len(said)
-    return "; ".join([*said, f"and {more:,} more"] if more else said)
+def detail_tables(diff: ProfileDiff) -> list[pd.DataFrame]:
+    """For people: the kernels, and the shapes, in which the largest changes lie."""
+    tables = (
+        parts_table(
+            diff, part, [(op, own) for op in _leading(diff.ops) for own in _telling(op, part)]
+        )
+        for part in ("kernel", "shapes")
+    )
+    return [diff_for_people(table, everything=True) for table in tables if len(table)]
+
+
+def _leading(moves: Sequence[Move]) -> list[Move]:
+    moved = [move for move in moves if move.why is not Why.SAME][:_LEADING]
+    return [m for m in moved if abs(m.change_s) >= _BESIDE_THE_LARGEST * abs(moved[0].change_s)]
+
+
+def _telling(op: Move, part: str) -> list[Move]:
+    """An op's only kernel says no more than the op does."""
+    if part == "shapes":
+        return _leading([own for own in op.shapes if own.name != NO_SHAPES])
+    return _leading(op.kernels) if op.kernels[1:] else []
 
 
 def _move_words(move: Move) -> str:

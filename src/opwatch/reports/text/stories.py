@@ -13,7 +13,6 @@ from opwatch.model.units import counted, format_change, format_instant, listed
 from opwatch.reports.text.causes import how_it_moved
 from opwatch.reports.text.profile_stories import diff_lines, op_lines
 
-_OPS_TOLD = 3
 _DECIDED = {
     Choice.INVESTIGATING: "Being investigated",
     Choice.ACCEPT: "Accepted",
@@ -198,7 +197,7 @@ def _what_changed(detail: IncidentDetail) -> Iterator[str]:
 def _account(detail: IncidentDetail) -> Iterator[str]:
     if diff := detail.diff:
         yield from diff_lines(diff)
-        yield from op_lines(diff, _OPS_TOLD)
+        yield from op_lines(diff)
         runs = detail.explanation.last_good, detail.explanation.first_bad
         yield f"The whole account: {shlex.join(['opwatch', 'diff', *(r.short_id for r in runs)])}"
 
