@@ -18,6 +18,7 @@ from opwatch.dashboard.views import (
     overview,
     runs,
     unrolling,
+    workloads,
 )
 from opwatch.dashboard.visit import Site, Visit
 from opwatch.history.rulebook import PREVIEW_NOTICE
@@ -28,6 +29,7 @@ _VIEWS: dict[Page, Callable[[Visit], None]] = {
     Page.INCIDENT: incident_detail.draw,
     Page.HISTORY: history.draw,
     Page.STATS: op_stats.draw,
+    Page.PROFILES: workloads.draw,
     Page.UNROLLING: unrolling.draw,
     Page.CUDNN: cudnn.draw,
     Page.COMPARE: compare.draw,

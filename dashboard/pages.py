@@ -12,6 +12,7 @@ class Page(Enum):
     INCIDENT = "incident", "Incidents"
     HISTORY = "history", "History"
     STATS = "stats", "Op stats"
+    PROFILES = "profiles", "Profiles"
     UNROLLING = "unrolling", "Unrolling"
     CUDNN = "cudnn", "cuDNN"
     COMPARE = "compare", "Compare"

@@ -24,6 +24,7 @@ _PART_COLOURS = dict(zip(PARTS.values(), (BLUE, VIOLET, AMBER, GREY, "#c3c9d4"),
 
 def waterfall(moves: Sequence[Move], what: str, letters: int = 44) -> Chart:
     """Each bar starts where the one above it ends, so the last ends at the whole change."""
+    moves = [move for move in moves if round(move.change_s, 12)]
     shown = moves if len(moves) <= _MOST_BARS + 1 else moves[:_MOST_BARS]
     bars = [(move.name, move.change_s, move.why.label) for move in shown]
     if rest := moves[len(shown) :]:
@@ -92,8 +93,10 @@ def breakdowns(sides: dict[str, Profile]) -> Chart:
         {"type": "bar"},
         x=amount("time", axis=spec.time_axis(None)),
         y=spec.rows("name", scale={"paddingInner": 0.3}),
-        color=keyed("part", _PART_COLOURS),
+        color=keyed("part", _PART_COLOURS, legend={"title": None, "columns": 3}),
         order=amount("order"),
         tooltip=tips(name="GPU", part="Part", text="Time"),
     )
-    return Chart("Where the step went", [bars], {"parts": table}, 80 + 26 * table["name"].nunique())
+    return Chart(
+        "Where the step went", [bars], {"parts": table}, 100 + 26 * table["name"].nunique()
+    )

@@ -16,7 +16,16 @@ from opwatch.history.runs import Origin
 from opwatch.history.series import leading_benchmark, read_series
 from opwatch.history.tables.results import measurements_table, results_table
 from opwatch.model.headline import change_phrase
-from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, HOST, WALL, Metric, in_order
+from opwatch.model.metric import (
+    BUILT_IN,
+    CALL_TIMES,
+    DEVICE,
+    HOST,
+    PER_STEP,
+    WALL,
+    Metric,
+    in_order,
+)
 from opwatch.model.result import Status
 from opwatch.model.series import Series
 from opwatch.model.units import change_between, counted, format_value
@@ -116,6 +125,8 @@ def _views(series: Series) -> dict[str, _View]:
     for metric in measured[len(times) :]:
         name = f"metric:{metric}" if metric.name in (_TIME, _BANDWIDTH) else metric.name
         views[name] = _View(pickers.metric_label(metric, series.testbed), [metric])
+    if DEVICE in times or HOST in times:  # an op of a profile opens on what is judged
+        return {m.name: views[m.name] for m in PER_STEP.values() if m in measured} | views
     return views
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import streamlit as st
 
 from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard.charts.profiles import waterfall
 from opwatch.dashboard.charts.series import peers_chart, series_chart
 from opwatch.dashboard.look import BLUE
 from opwatch.dashboard.pages import Page, link
@@ -63,6 +64,11 @@ def draw(visit: Visit) -> None:
         if command := bisecting_command(detail):
             text.write(text.tag("b", "Prove the cause there"))
             text.command(command)
+    if detail.diff:
+        with text.heading("What accounts for the change", "For one step, op by op."):
+            good, bad = detail.explanation.last_good, detail.explanation.first_bad
+            link(Page.PROFILES, "Down to kernels", run=bad.id, before=good.id)
+        waterfall(detail.diff.ops, "ops", letters=70).draw()
     origin = Origin.of(incident)
     if (finding := _benchmarks(visit, detail, origin)) is not None:
         _one_benchmark(visit, detail, origin, finding)

@@ -45,10 +45,11 @@ def pills(incident: Incident) -> text.Html:
 def particulars(incident: Incident) -> text.Html:
     summary = incident.summary
     lost = format_time(abs(summary.lost_s)) if summary.lost_s else ""
+    span = "step" if summary.worst.is_of_a_step else "run"
     return text.dotted(
         text.tag("b", place_name(incident.testbed, incident.workload)),
         "" if incident.source == OWN_SOURCE else incident.source,
-        lost and f"{lost} {'lost' if summary.lost_s > 0 else 'won'} in each run",
+        lost and f"{lost} {'lost' if summary.lost_s > 0 else 'won'} in each {span}",
         "simulated" if summary.simulated else "",
     )
 

@@ -45,22 +45,23 @@ def draw(visit: Visit) -> None:
     with top.words:
         text.title("Profiles", pickers.run_line(after))
     if before is None:
-        _tiles(profile, None)
+        _tiles(profile, before=Profile(()))
         _breakdown({"This run": profile})
         text.write(text.muted("It is the only profile here, so there is no change to account for."))
         link(Page.STATS, "Its ops", run=after.run.id)
         return
     diff = visit.read(origin.testbed, diff_runs, visit.history.measured, before, after)
-    _tiles(diff.after, diff)
+    _tiles(diff.after, diff.before)
     if caveat := stories.fairness_line(diff):
         text.notice("Are these comparable?", caveat, "warn")
     left, right = st.columns([3, 2], gap="large")
     with left:
-        with text.heading("What accounts for the change", stories.reasons_line(diff)):
+        with text.heading("What accounts for the change"):
             if profile.step_s:
                 where = pickers.origin_parameters(visit, origin)
                 link(Page.HISTORY, "The step's history", benchmark=STEP.id, **where)
         charts.waterfall(diff.ops, "ops").draw()
+        text.write(text.muted(stories.reasons_line(diff)))
     with right:
         _breakdown({"Baseline": diff.before, "This run": diff.after})
     if op := _choose_op(diff):
@@ -83,7 +84,7 @@ def _pick_baseline(visit: Visit, origin: Origin, after: StoredRun) -> StoredRun 
     return others[chosen]
 
 
-def _tiles(profile: Profile, diff: ProfileDiff | None) -> None:
+def _tiles(profile: Profile, before: Profile) -> None:
     def tile(label: str, now_s: float | None, before_s: float | None) -> Tile:
         change = change_between(before_s, now_s) if before_s else None
         below = "" if change is None else f"{format_change(change)} from {format_time(before_s)}"
@@ -91,9 +92,9 @@ def _tiles(profile: Profile, diff: ProfileDiff | None) -> None:
 
     span, straggler = "per step" if profile.steps else "in all", profile.straggler
     text.tiles(
-        tile("Step time", profile.step_s, diff and diff.before.step_s),
-        tile(f"Device time {span}", profile.device_s, diff and diff.before.device_s),
-        tile(f"Host time {span}", profile.host_s, diff and diff.before.host_s),
+        tile("Step time", profile.step_s, before.step_s),
+        tile(f"Device time {span}", profile.device_s, before.device_s),
+        tile(f"Host time {span}", profile.host_s, before.host_s),
         Tile("Straggler", f"Rank {straggler.rank}" if straggler else "", tone="warn"),
         Tile("Ops", f"{len(profile.ops):,}", extent(profile)),
     )
@@ -104,9 +105,10 @@ def _breakdown(sides: dict[str, Profile]) -> None:
     if not profile.breakdowns:
         text.heading("Where the step went", "Only a PyTorch trace with GPU work has a timeline.")
         return
-    with text.heading("Where the step went", " ".join(stories.step_lines(profile))):
+    with text.heading("Where the step went"):
         tables.download("breakdown", breakdown_table(profile))
     charts.breakdowns(sides).draw()
+    text.write(*map(text.muted, stories.step_lines(profile)))
     if len(profile.breakdowns) > charts.MOST_GPUS:
         st.caption(f"The {charts.MOST_GPUS} GPUs that spend the longest outside communication.")
 

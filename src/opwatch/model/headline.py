@@ -73,7 +73,7 @@ def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:
         parts.append(f"coincides with changes of {', '.join(c.label for c in changes)}")
     elif changes:
         parts.append(f"coincides with {' and '.join(map(str, changes))}")
-    parts += [f"{shortened(op.name, _LONGEST_NAME)}: {op.why.label}" for op in found.ops]
+    parts += [f"{op.why.label}: {shortened(op.name, _LONGEST_NAME)}" for op in found.ops]
     if found.whole_machine:
         parts.append("the whole machine")
     if summary.metrics == (HOST,):
