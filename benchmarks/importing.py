@@ -73,20 +73,24 @@ def write_trace(path: Path, megabytes: int) -> None:
         file.write('{"ph": "M"}], "baseTimeNanoseconds": 1751410836000000000}\n')
 
 
+def command_cost(*arguments: str | Path) -> ImportCost:
+    command = [sys.executable, "-m", "opwatch", *arguments]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
+        assert child.stderr
+        messages = child.stderr.read().decode()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(messages)
+    cpu_s = usage.ru_utime + usage.ru_stime
+    return ImportCost(time.perf_counter() - started, cpu_s, usage.ru_maxrss * 1024 / 1e6)
+
+
 def import_cost(write: Callable[[Path, int], None], size: int) -> ImportCost:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input")
         write(path, size)
-        command = [sys.executable, "-m", "opwatch", "import", path, "--db", Path(folder, "db")]
-        started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
-            assert child.stderr
-            messages = child.stderr.read().decode()
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(messages)
-        cpu_s = usage.ru_utime + usage.ru_stime
-        return ImportCost(time.perf_counter() - started, cpu_s, usage.ru_maxrss * 1024 / 1e6)
+        return command_cost("import", path, "--db", Path(folder, "db"))
 
 
 def measure(write: Callable[[Path, int], None], size: int, unit: str) -> ImportCost:
