@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -45,52 +46,94 @@ class Events:
     # whether it is a kernel, name, grid, block, registers, shared bytes
     configurations: dict[tuple[Any, ...], int] = field(default_factory=_numbering)
     devices: dict[str, int] = field(default_factory=_numbering)
-    steps: dict[int, tuple[int, int]] = field(default_factory=dict)  # start and end, by number
+    steps: "dict[int, array[int]]" = field(default_factory=dict)  # start and end, by number
 
 
 def gather(stream: Iterable[Any]) -> Events:
-    events = Events()
-    threads = _numbering()
+    gatherer = _Gatherer()
+    adders = (
+        dict.fromkeys(_OPS, gatherer.add_op)
+        | dict.fromkeys(_LAUNCHES, gatherer.add_launch)
+        | dict.fromkeys(_WORK, gatherer.add_work)
+        | {"user_annotation": gatherer.add_step}
+    )
     for index, event in enumerate(stream):
         try:
-            if event.get("ph") != "X":
-                continue
-            category = (event.get("cat") or "").lower()
-            if category in _OPS:
-                _add_op(events, event, threads[_thread(event)])
-            elif category in _LAUNCHES:
-                correlation = (event.get("args") or {}).get("correlation", NONE)
-                start, duration = _times(event)
-                # In whole microseconds, its start may be the very end of the op before it.
-                middle = start + duration // 2
-                thread = threads[_thread(event)]
-                events.launches.extend((thread, middle, int(correlation), start + duration))
-            elif category in _WORK:
-                _add_work(events, event, category == "kernel")
-            elif category == "user_annotation":
-                _add_step(events, event)
+            if event.get("ph") == "X" and (add := adders.get((event.get("cat") or "").lower())):
+                add(event)
         except KeyError as error:
             raise Flaw(f"the event has no {error}", f"key traceEvents[{index}]") from None
         except (AttributeError, TypeError, ValueError, OverflowError):
             cause = f"not an event with a name, a start and a duration: {quoted(event)}"
             raise Flaw(cause, f"key traceEvents[{index}]") from None
-    return events
+    return gatherer.events
 
 
-def _add_op(events: Events, event: dict[str, Any], thread: int) -> None:
-    name = _name(event)
-    if _ANNOTATION.match(name):
-        _add_step(events, event)
-        return
-    start, duration = _times(event)
-    details = event.get("args") or {}
-    shapes = NONE
-    if dims := details.get("Input Dims") or details.get("Input dims"):
-        spelled = _spelled_shapes(dims, details.get("Input type"))
-        is_kept = spelled in events.shapes or len(events.shapes) < _MOST_SHAPES
-        shapes = events.shapes[spelled if is_kept else OTHER_SHAPES]
-    link = _external_id(details)
-    events.ops.extend((thread, start, start + duration, events.names[name], link, shapes))
+class _Gatherer:
+    """Millions of events share a few names, threads and launches, so each is worked out once."""
+
+    def __init__(self) -> None:
+        self.events = events = Events()
+        threads = _numbering()
+        # One trace may spell a thread both as a number and as text.
+        self._thread = cache(lambda pid, tid: threads[str(pid), str(tid)])
+        self._device = cache(lambda device: events.devices[str(whole(device))])
+        self._op = cache(self._number_op)
+        self._configuration = cache(self._number_configuration)
+
+    def add_op(self, event: dict[str, Any]) -> None:
+        if (name := self._op(event["name"])) == NONE:
+            self.add_step(event)
+            return
+        start, duration = _times(event)
+        details, known = event.get("args") or {}, self.events.shapes
+        shapes = NONE
+        if dims := details.get("Input Dims") or details.get("Input dims"):
+            spelled = _spelled_shapes(dims, details.get("Input type"))
+            shapes = known[
+                spelled if spelled in known or len(known) < _MOST_SHAPES else OTHER_SHAPES
+            ]
+        thread = self._thread(event.get("pid"), event.get("tid"))
+        self.events.ops.extend(
+            (thread, start, start + duration, name, _external_id(details), shapes)
+        )
+
+    def add_launch(self, event: dict[str, Any]) -> None:
+        correlation = int((event.get("args") or {}).get("correlation", NONE))
+        start, duration = _times(event)
+        thread = self._thread(event.get("pid"), event.get("tid"))
+        # In whole microseconds, its start may be the very end of the op before it.
+        self.events.launches.extend((thread, start + duration // 2, correlation, start + duration))
+
+    def add_work(self, event: dict[str, Any]) -> None:
+        details = event.get("args") or {}
+        get = details.get
+        configuration = self._configuration(
+            event["cat"],
+            event["name"],
+            tuple(get("grid") or ()),
+            tuple(get("block") or ()),
+            get("registers per thread"),
+            get("shared memory"),
+        )
+        links = int(get("correlation", NONE)), _external_id(details)
+        device = self._device(get("device", ""))
+        self.events.work.extend((*_times(event), configuration, *links, device))
+
+    def add_step(self, event: dict[str, Any]) -> None:
+        if step := _STEP.match(str(event.get("name"))):
+            start, duration = _times(event)
+            # The array refuses a time that is too large, as it does an op's.
+            self.events.steps.setdefault(int(step[1]), array("q", (start, start + duration)))
+
+    def _number_op(self, name: str) -> int:
+        return NONE if _ANNOTATION.match(name.strip()) else self.events.names[_tidy(name)]
+
+    def _number_configuration(self, category: str, name: str, *launch: Any) -> int:
+        shapes, sizes = map(_shape, launch[:2]), map(_size, launch[2:])
+        return self.events.configurations[
+            category.lower() == "kernel", _tidy(name), *shapes, *sizes
+        ]
 
 
 def _spelled_shapes(dims: Any, types: Any) -> str:
@@ -103,36 +146,8 @@ def _spelled_shapes(dims: Any, types: Any) -> str:
     return f"{shortened(sizes, _LONGEST_SHAPES)} {kinds.replace('c10::', '').lower()[:80]}".strip()
 
 
-def _add_step(events: Events, event: dict[str, Any]) -> None:
-    if step := _STEP.match(str(event.get("name"))):
-        start, duration = _times(event)
-        array("q", (start, start + duration))  # refuses a time that is too large, as for an op
-        events.steps.setdefault(int(step[1]), (start, start + duration))
-
-
-def _add_work(events: Events, event: dict[str, Any], is_kernel: bool) -> None:
-    details = event.get("args") or {}
-    configuration = events.configurations[
-        is_kernel,
-        _name(event),
-        _shape(details.get("grid")),
-        _shape(details.get("block")),
-        _size(details.get("registers per thread")),
-        _size(details.get("shared memory")),
-    ]
-    correlation = int(details.get("correlation", NONE))
-    device = events.devices[str(whole(details.get("device", "")))]
-    events.work.extend((*_times(event), configuration, correlation, _external_id(details), device))
-
-
-def _name(event: dict[str, Any]) -> str:
-    name: str = event["name"].strip()
-    return name or "(unnamed)"
-
-
-def _thread(event: dict[str, Any]) -> tuple[str, str]:
-    # One trace may spell a thread both as a number and as text.
-    return str(event.get("pid")), str(event.get("tid"))
+def _tidy(name: str) -> str:
+    return name.strip() or "(unnamed)"
 
 
 def _times(event: dict[str, Any]) -> tuple[int, int]:
@@ -141,14 +156,15 @@ def _times(event: dict[str, Any]) -> tuple[int, int]:
     # Whole microseconds since 1970 are too large for a float to hold in nanoseconds.
     start = start * 1000 if isinstance(start, int) else round(float(start) * 1000)
     # An event still open when the trace ended may have a negative duration.
-    return start, max(round(float(duration) * 1000), 0)
+    duration = round(float(duration) * 1000)
+    return start, duration if duration > 0 else 0
 
 
 def _external_id(details: dict[str, Any]) -> int:
     return int(details.get("External id") or details.get("external id") or NONE)
 
 
-def _shape(sizes: list[int] | None) -> str | None:
+def _shape(sizes: tuple[int, ...]) -> str | None:
     return "x".join(map(str, map(int, sizes))) if sizes else None
 
 
