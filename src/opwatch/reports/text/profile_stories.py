@@ -26,7 +26,8 @@ _NOTABLE_PART = 0.005  # of the step
 
 
 def signed_time(seconds: float) -> str:
-    return f"{'+' if seconds > 0 else ''}{format_time(seconds)}" if round(seconds, 12) else "0"
+    seconds = round(seconds, 12) or 0.0  # what is less is rounding in a sum
+    return f"{'+' if seconds > 0 else ''}{format_time(seconds)}"
 
 
 def change_words(before_s: float, after_s: float) -> str:
