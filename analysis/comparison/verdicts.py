@@ -144,7 +144,7 @@ def _by_totals(own: dict[Metric, Difference]) -> dict[Metric, Difference]:
             own[metric] = replace(mean, advisory=True, notable=False)
             if mean.verdict is Verdict.SAME and total.basis is Basis.NONE and total.remedy:
                 # The calls take as long as they did, so their number changed, and that is exact.
-                verdict = _moved(per_step, total.change or 0)
+                verdict = moved(per_step, total.change or 0)
                 own[per_step] = replace(total, verdict=verdict, basis=Basis.EXACT, remedy=None)
     return own
 
