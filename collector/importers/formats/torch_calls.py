@@ -29,6 +29,7 @@ class Calls:
     shapes: Integers
     self_time: Integers
     is_call: Bools  # False where an op did nothing but redispatch to this one, of the same name
+    parent: Integers  # the row of the op around it, or NONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def attribute(events: Events) -> tuple[Calls, Work]:
     parents, launchers = around[: len(ops)], around[len(ops) :]
     outermost = _outermost_of_redispatches(ops[:, 3], parents)
     is_call = outermost == np.arange(len(ops))
-    calls = Calls(ops[:, 1], ops[:, 3], ops[outermost, 5], self_time, is_call)
+    calls = Calls(ops[:, 1], ops[:, 3], ops[outermost, 5], self_time, is_call, parents)
 
     starts, durations, configurations, correlations, links, devices = work.T
     launch = _find(correlations, launches[:, 2])

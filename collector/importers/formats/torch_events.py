@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
@@ -25,6 +25,8 @@ _MOST_SHAPES = 100_000
 _LONGEST_SHAPES = 400
 OTHER_SHAPES = "(other shapes)"
 NONE = -1
+
+Describe = Callable[[dict[str, Any]], str]
 
 
 def _numbering() -> dict[Any, int]:
@@ -49,8 +51,9 @@ class Events:
     steps: "dict[int, array[int]]" = field(default_factory=dict)  # start and end, by number
 
 
-def gather(stream: Iterable[Any]) -> Events:
-    gatherer = _Gatherer()
+def gather(stream: Iterable[Any], describe: Describe | None = None) -> Events:
+    """`describe` spells an op's arguments from its details, where their shapes are not enough."""
+    gatherer = _Gatherer(describe)
     adders = (
         dict.fromkeys(_OPS, gatherer.add_op)
         | dict.fromkeys(_LAUNCHES, gatherer.add_launch)
@@ -72,7 +75,8 @@ def gather(stream: Iterable[Any]) -> Events:
 class _Gatherer:
     """Millions of events share a few names, threads and launches, so each is worked out once."""
 
-    def __init__(self) -> None:
+    def __init__(self, describe: Describe | None) -> None:
+        self._describe = describe
         self.events = events = Events()
         threads = _numbering()
         # One trace may spell a thread both as a number and as text.
@@ -89,7 +93,8 @@ class _Gatherer:
         details, known = event.get("args") or {}, self.events.shapes
         shapes = NONE
         if dims := details.get("Input Dims") or details.get("Input dims"):
-            spelled = _spelled_shapes(dims, details.get("Input type"))
+            describe, types = self._describe, details.get("Input type")
+            spelled = describe(details) if describe else _spelled_shapes(dims, types)
             shapes = known[
                 spelled if spelled in known or len(known) < _MOST_SHAPES else OTHER_SHAPES
             ]

@@ -13,6 +13,7 @@ from opwatch.cli import (
     doctor,
     experimenting,
     export,
+    extract,
     importing,
     nightly,
     profiles,
@@ -54,6 +55,7 @@ def _opwatch(
 
 app.command()(collect.collect)
 app.command("list")(collect.list_benchmarks)
+app.command()(extract.extract)
 app.command("import")(importing.import_files)
 app.command()(browse.runs)
 app.command()(browse.stats)
