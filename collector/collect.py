@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Self
 
+from opwatch.collector.checkout import with_checkout
 from opwatch.collector.devices.choice import DeviceChoice, choose
 from opwatch.collector.suites import NAMED_SUITES
 from opwatch.collector.worker.listing import load_suite
@@ -60,6 +61,7 @@ class Request:
     commit: str | None = None
     branch: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)  # it outranks what is found
     timeout_s: float = DEFAULT_TIMEOUT_S  # for each step: a reference, a set-up, a few samples
     trace_kernels: bool = True
     nightly: bool = False
@@ -113,11 +115,11 @@ class Collection:
         self.benchmarks: Sequence[Benchmark] = benchmarks
         self.notices: tuple[str, ...] = choice.notices
         self.device_key: str = opened.key
-        self.run = Run(
+        run = Run(
             id=secrets.token_hex(8),
             testbed=Testbed(request.testbed, opened.model),
             started_at=datetime.now(UTC),
-            environment=opened.environment,
+            environment={**opened.environment, **request.environment},
             commit=request.commit,
             branch=request.branch,
             labels=dict(request.labels),
@@ -125,6 +127,7 @@ class Collection:
             nightly=request.nightly,
             remeasured=bool(request.remeasure),
         )
+        self.run: Run = with_checkout(run)
 
     def __enter__(self) -> Self:
         return self

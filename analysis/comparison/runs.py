@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import pairwise
 
-from opwatch.model.explanation import COMMIT, changes_between
+from opwatch.model.explanation import changes_between
 from opwatch.model.rules import Rules
 from opwatch.model.stored import StoredRun
 
@@ -17,7 +17,7 @@ Runs = Sequence[StoredRun]
 
 def latest_commit(runs: Runs) -> list[StoredRun]:
     """What a branch is now. Runs that name no commit may each be of another, so the last counts."""
-    if commit := runs[-1].run.commit:
+    if commit := runs[-1].run.given_commit:
         return [stored for stored in runs if stored.run.commit == commit]
     shard = runs[-1].run.scope.shard
     alike = [
@@ -54,7 +54,7 @@ def like_runs(others: Runs, old: Runs, new: Runs, rules: Rules) -> list[list[Sto
     for stored in {stored.key: stored for stored in (*others, *old, *new)}.values():
         run = stored.run
         # The tracked branch seldom changes much from one commit to the next, but a trial may.
-        trial = None if rules.tracks(run.branch) else run.commit
+        trial = None if rules.tracks(run.branch) else run.given_commit
         groups[side_of.get(stored.key, (run.branch, trial))].append(stored)
     return list(groups.values())
 
@@ -69,7 +69,7 @@ def _like(edge: StoredRun, runs: Runs) -> list[StoredRun]:
         stored
         for stored in runs
         if distance(stored) <= _NEAR_A_CHANGE
-        and all(change.field == COMMIT for change in changes_between(edge.run, stored.run))
+        and not any(change.is_of_the_machine for change in changes_between(edge.run, stored.run))
     ]
     shard = edge.run.scope.shard
     nearest = sorted(alike, key=distance)[: _NIGHTS_AT_A_CHANGE * (shard.count if shard else 1)]

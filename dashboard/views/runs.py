@@ -89,7 +89,7 @@ def _scope(visit: Visit, stored: StoredRun) -> None:
             "Workload": run.workload,
             "Suite": ", ".join(run.scope.suites),
             "Filters": ", ".join(run.scope.filters),
-            "Branch": run.branch or "",
+            "Branch": run.any_branch or "",
             "Labels": ", ".join(f"{name}={value}" for name, value in run.labels.items()),
             "Notes": " ".join(stored.notes),
             "Decisions": decisions.log(visit.history.decisions.about_run(stored)) or "None",

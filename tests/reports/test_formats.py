@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from opwatch.model.csv_text import unprotect
-from opwatch.model.errors import BadInput
 from opwatch.reports.formats import as_csv, as_json, as_markdown, as_text, choose_columns
 
 
@@ -64,8 +63,7 @@ def test_text_aligns_drops_empty_columns_and_cannot_drive_the_terminal():
 
 def test_columns_are_chosen_in_the_order_asked():
     assert choose_columns(["a", "b", "c"], "C, a") == ["c", "a"]
-    with pytest.raises(BadInput, match=r"no column d\. Choose from: a, b, c"):
-        choose_columns(["a", "b", "c"], "a,d")
+    assert choose_columns(["a", "b", "c"], "d,*") == ["d", "a", "b", "c"]
 
 
 def test_a_lone_empty_cell_is_still_a_row():

@@ -20,7 +20,7 @@ from opwatch.model.benchmark import Benchmark
 from opwatch.model.csv_text import unprotect
 from opwatch.model.metric import CALL_TIMES, DEVICE, FIRST_CALL, WALL
 from opwatch.model.result import Flag, Result, Status, known_values
-from opwatch.model.run import METHOD, OWN_SOURCE, Run, RunRecord, Scope, Testbed
+from opwatch.model.run import GIT_BRANCH, METHOD, OWN_SOURCE, Run, RunRecord, Scope, Testbed
 from opwatch.model.spelling import VERSIONS
 
 _NEEDED = ("run", "started_at", "testbed", "source", "benchmark")
@@ -33,7 +33,13 @@ _OF_THE_RUN = (
     *(*_ENVIRONMENT, "commit", "branch"),
 )
 _RUN_FLAGS = frozenset(
-    {csv_text.EXCLUDED, csv_text.REMEASURED, csv_text.SIMULATED, csv_text.PARTIAL}
+    {
+        csv_text.EXCLUDED,
+        csv_text.REMEASURED,
+        csv_text.SIMULATED,
+        csv_text.PARTIAL,
+        csv_text.FOUND_BRANCH,
+    }
 )
 _OF_THE_BENCHMARK = ("benchmark", "op", "params", "variant")
 _OF_THE_RESULT = ("status", "reason", "calls", "host_calls", *_TIMES, *_RATES)
@@ -143,12 +149,15 @@ def _run(read_date: Callable[[str], datetime], flags: frozenset[str], cells: Seq
     for name in ("run", "testbed", "source"):
         if not text[name]:
             raise Flaw(f"{name} is empty")
+    environment = {name: spell(text[name]) for name, spell in _ENVIRONMENT.items() if text[name]}
+    if csv_text.FOUND_BRANCH in flags and text["branch"]:
+        environment[GIT_BRANCH], text["branch"] = text["branch"], ""
     return Run(
         text["run"].strip(),
         Testbed(text["testbed"], text["gpu"]),
         read_date(text["started_at"]),
         text["source"],
-        {name: spell(text[name]) for name, spell in _ENVIRONMENT.items() if text[name]},
+        environment,
         text["commit"] or None,
         text["branch"] or None,
         scope=Scope(partial=csv_text.PARTIAL in flags),

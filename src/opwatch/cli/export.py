@@ -35,7 +35,12 @@ OutputOption = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
 ]
 ColumnsOption = Annotated[
-    str | None, typer.Option("--columns", metavar="A,B", help="Only these columns, in this order.")
+    str | None,
+    typer.Option(
+        "--columns",
+        metavar="A,B",
+        help="These columns, in order: * for the usual ones, and any label or environment field.",
+    ),
 ]
 
 
@@ -86,7 +91,7 @@ def results(options: Exporting, globs: GlobsOption = None) -> None:
     with open_history(options.db, options.config) as history:
         runs = choose_runs(history.runs, options.choice())
         tables = results_tables(history.measured, runs, globs or [])
-        _write_csv(history, tables, result_columns(runs), options.columns, options.output)
+        _write_csv(history, runs, tables, result_columns(runs), options.columns, options.output)
 
 
 @export.command()
@@ -104,7 +109,7 @@ def measurements(options: Exporting, globs: GlobsOption = None) -> None:
     with open_history(options.db, options.config) as history:
         runs = choose_runs(history.runs, options.choice())
         tables = measurements_tables(history.measured, runs, globs or [])
-        _write_csv(history, tables, MEASUREMENT_COLUMNS, options.columns, options.output)
+        _write_csv(history, runs, tables, MEASUREMENT_COLUMNS, options.columns, options.output)
 
 
 @export.command()
@@ -118,7 +123,7 @@ def stats(options: Exporting) -> None:
         runs = options.latest_unless_chosen(history)
         tables = (op_stats(history, s).table.assign(workload=s.run.workload) for s in runs)
         known = with_workload(STATS_COLUMNS, (stored.run.workload for stored in runs))
-        _write_csv(history, tables, known, options.columns, options.output)
+        _write_csv(history, runs, tables, known, options.columns, options.output)
     _say_if_simulated(runs)
 
 
@@ -131,7 +136,7 @@ def unrolling(options: Exporting, globs: GlobsOption = None) -> None:
     with open_history(options.db, options.config) as history:
         runs = options.latest_unless_chosen(history)
         tables = unrolling_tables(history, runs, globs or [])
-        _write_csv(history, tables, UNROLLING_COLUMNS, options.columns, options.output)
+        _write_csv(history, runs, tables, UNROLLING_COLUMNS, options.columns, options.output)
     _say_if_simulated(runs)
 
 
@@ -157,23 +162,37 @@ def findings(
     """
     from opwatch.history.references import parse_when
     from opwatch.history.tables.findings import findings_table
+    from opwatch.history.tables.run_fields import SIDES
+    from opwatch.model.stored import RunFilter
 
     began = parse_when(since, "--since") if since else None
     with open_history(db, config) as history:
         table = findings_table(
-            history.incidents, history.runs, testbed, source, began, globs or [], incident, workload
+            history.incidents,
+            history.runs,
+            testbed,
+            source,
+            began,
+            globs or [],
+            incident,
+            workload,
+            with_runs=True,
         )
         say_if_preview(history, testbed)
-        _write_csv(history, [table], list(table.columns), columns, output)
+        known = [name for name in table.columns if name not in SIDES.values()]
+        runs = history.runs.matching(RunFilter(testbed)) if columns else []
+        _write_csv(history, runs, [table], known, columns, output)
 
 
 def _write_csv(
     history: "History",
+    runs: Sequence["StoredRun"],
     tables: Iterable["pd.DataFrame"],
     known: Sequence[str],
     columns: str | None,
     output: Path | None,
 ) -> None:
+    from opwatch.history.tables.run_fields import RunFields
     from opwatch.model.errors import BadInput
     from opwatch.model.units import counted
     from opwatch.reports.formats import choose_columns, csv_chunks
@@ -181,17 +200,20 @@ def _write_csv(
     database = Path(history.name).resolve()
     if output and str(output.resolve()) in (f"{database}{end}" for end in ("", "-wal", "-shm")):
         raise BadInput(f"{output} is the database. Name another file to write.")
+    chosen = choose_columns(known, columns)
+    fields = RunFields(runs, [name for name in chosen if name not in known])
+    fields.require_known(known)
     rows = 0
 
     def counting() -> Iterator["pd.DataFrame"]:
         nonlocal rows
         for table in tables:
             rows += len(table)
-            yield table
+            yield fields.added_to(table)
         if not (rows or output):
             say("Wrote 0 rows.")
 
-    write_file(output, csv_chunks(counting(), choose_columns(known, columns)))
+    write_file(output, csv_chunks(counting(), chosen))
     if output:
         say(f"Wrote {counted(rows, 'row')} to {output}.")
 

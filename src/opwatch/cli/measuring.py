@@ -9,6 +9,7 @@ import typer
 from opwatch.cli.options import ConfigOption, DbOption, GlobsOption, parse_assignments
 from opwatch.model.errors import BadInput
 from opwatch.model.run import Scope, Shard
+from opwatch.model.spelling import spelled_environment
 
 if TYPE_CHECKING:
     from opwatch.collector.collect import Request
@@ -54,9 +55,15 @@ class Measuring(Choosing):
         str | None,
         _option("--testbed", "NAME", "Default: OPWATCH_TESTBED, the settings, or the host name."),
     ] = None
-    commit: Annotated[str | None, _option("--commit", "SHA", "The commit measured.")] = None
+    commit: Annotated[
+        str | None, _option("--commit", "SHA", "The commit measured. Default: the suite's.")
+    ] = None
     branch: Annotated[str | None, _option("--branch", "NAME", "The branch measured.")] = None
     labels: Annotated[list[str] | None, _option("--label", "K=V", "A label. May repeat.")] = None
+    environment: Annotated[
+        list[str] | None,
+        _option("--env", "K=V", "An environment field that opwatch cannot see. May repeat."),
+    ] = None
     timeout_s: Annotated[
         float | None, _option("--timeout", "SECONDS", "Fail a benchmark that hangs for this long.")
     ] = None
@@ -74,6 +81,7 @@ class Measuring(Choosing):
     def request(self, settings: "Settings") -> "Request":
         from opwatch.collector.collect import Request
 
+        fields = parse_assignments("--env", self.environment)
         request = Request(
             testbed=settings.testbed,
             device=self.device,
@@ -81,6 +89,7 @@ class Measuring(Choosing):
             commit=self.commit or None,
             branch=self.branch or None,
             labels=parse_assignments("--label", self.labels),
+            environment=spelled_environment({name.lower(): fields[name] for name in fields}),
             trace_kernels=not self.no_kernels,
         )
         if self.timeout_s is None:

@@ -25,7 +25,7 @@ from opwatch.history.runs import Runs
 from opwatch.model.errors import BadInput
 from opwatch.model.run import PYTHON_SOURCE, Run, RunRecord, Scope, Testbed, refuse_future_runs
 from opwatch.model.spelling import gpu_model, spelled_environment
-from opwatch.model.stored import Addition
+from opwatch.model.stored import Addition, RunFilter, StoredRun
 from opwatch.settings import Settings, data_folder, load_settings
 
 if TYPE_CHECKING:
@@ -121,12 +121,13 @@ class History:
         since: When | None = None,
         until: When | None = None,
         k: Globs = (),
+        fields: Globs = (),
     ) -> "pd.DataFrame":
         """A row for each value of any metric."""
         from opwatch.history.tables.results import measurements_table
 
         runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until, workload))
-        return measurements_table(self.measured, runs, _listed(k))
+        return _with_fields(measurements_table(self.measured, runs, _listed(k)), runs, fields)
 
     def results(
         self,
@@ -138,12 +139,13 @@ class History:
         since: When | None = None,
         until: When | None = None,
         k: Globs = (),
+        fields: Globs = (),
     ) -> "pd.DataFrame":
         """A row for each benchmark of each run, with its status, times and rates."""
         from opwatch.history.tables.results import results_table
 
         runs = choose_runs(self.runs, RunChoice.parse(run, testbed, source, since, until, workload))
-        return results_table(self.measured, runs, _listed(k))
+        return _with_fields(results_table(self.measured, runs, _listed(k)), runs, fields)
 
     def findings(
         self,
@@ -154,15 +156,16 @@ class History:
         since: When | None = None,
         k: Globs = (),
         incident: int | None = None,
+        fields: Globs = (),
     ) -> "pd.DataFrame":
         """A row for each finding, with its incident, cause and decision."""
         from opwatch.history.tables.findings import findings_table
 
         began = parse_when(since, "since") if since else None
         self._warn_of_preview(testbed)
-        return findings_table(
-            self.incidents, self.runs, testbed, source, began, _listed(k), incident, workload
-        )
+        chosen = (testbed, source, began, _listed(k), incident, workload)
+        table = findings_table(self.incidents, self.runs, *chosen, with_runs=bool(fields))
+        return _with_fields(table, self.runs.matching(RunFilter(testbed)) if fields else [], fields)
 
     def compare(
         self,
@@ -212,6 +215,14 @@ class History:
     def _warn_of_preview(self, testbed: str | None) -> None:
         if self.rules.previews(testbed):
             warnings.warn(PREVIEW_NOTICE, stacklevel=3)
+
+
+def _with_fields(table: "pd.DataFrame", runs: Sequence[StoredRun], names: Globs) -> "pd.DataFrame":
+    from opwatch.history.tables.run_fields import RunFields
+
+    fields = RunFields(runs, [name for name in _listed(names) if name not in table])
+    fields.require_known(list(table.columns))
+    return fields.added_to(table)
 
 
 def database_name(settings: Settings) -> str:

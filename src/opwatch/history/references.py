@@ -156,7 +156,7 @@ def _counted_back(runs: list[StoredRun], back: int) -> list[StoredRun]:
 
 def _by_field(runs: Runs, wanted: RunFilter, name: str, value: str) -> list[StoredRun]:
     if name == "branch":
-        return [s for s in runs.dated(runs.matching(wanted)) if s.run.branch == value]
+        return [s for s in runs.dated(runs.matching(wanted)) if s.run.any_branch == value]
     if name == "commit":
         every = runs.dated(runs.matching(wanted))
         return [s for s in every if value and (s.run.commit or "").startswith(value)]

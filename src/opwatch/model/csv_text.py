@@ -19,6 +19,7 @@ EXCLUDED = "excluded"
 REMEASURED = "re-measured"
 SIMULATED = "simulated"
 PARTIAL = "partial"  # filtered, sharded or incomplete: what it lacks is not missing
+FOUND_BRANCH = "found-branch"  # its branch is that of the suite's checkout, and was not given
 
 # Leading apostrophes count as part of the hazard, so that text which has its own reads back whole.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@])")

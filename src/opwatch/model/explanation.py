@@ -7,18 +7,26 @@ from enum import StrEnum
 
 from opwatch.model.finding import Finding, Kind
 from opwatch.model.metric import Metric
-from opwatch.model.run import OWN_SOURCE, TRIAL_BRANCH, Run
+from opwatch.model.run import GIT_BRANCH, GIT_CHANGES, LABEL_PREFIX, OWN_SOURCE, TRIAL_BRANCH, Run
 
 COMMIT = "commit"
 
 _NAMES = ("cuDNN", "CUDA", "cuBLAS", "cuFFT", "CuPy", "NumPy", "SciPy", "Python", "NVRTC", "OS")
-_SPELLED = {name.lower(): name for name in _NAMES} | {"method": "opwatch's timing method"}
+_SPELLED = {name.lower(): name for name in _NAMES} | {
+    "method": "opwatch's timing method",
+    GIT_BRANCH: "the suite's branch",
+    GIT_CHANGES: "uncommitted changes",
+}
+# A framework's upgrade brings a dozen other packages with it, and is the one to read first.
+_FRAMEWORKS = ("torch", "triton", "jax")
 _COMMIT_DIGITS = 10
 _OR = " or "
 
 
 def proper_name(name: str) -> str:
     """A library or a field of the environment, as its makers spell it."""
+    if name.startswith(LABEL_PREFIX):
+        return f"the label {name.removeprefix(LABEL_PREFIX)}"
     return _SPELLED.get(name, name)
 
 
@@ -36,7 +44,7 @@ def reproducing_command(run: Run, finding: Finding) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A field of the environment, or the commit, that differs between two runs."""
+    """A field of the environment, the commit or a label that differs between two runs."""
 
     field: str
     before: str
@@ -46,6 +54,15 @@ class Change:
     def label(self) -> str:
         return proper_name(self.field)
 
+    @property
+    def is_label(self) -> bool:
+        return self.field.startswith(LABEL_PREFIX)
+
+    @property
+    def is_of_the_machine(self) -> bool:
+        """Whether it is of what is installed, and not of the code or of how a run was labelled."""
+        return not (self.is_label or self.field in (COMMIT, GIT_BRANCH, GIT_CHANGES))
+
     def __str__(self) -> str:
         if self.field == COMMIT:
             return f"commits {_short_commits(self.before)}..{_short_commits(self.after)}"
@@ -54,21 +71,31 @@ class Change:
 
 def changes_between(before: Run, after: Run) -> tuple[Change, ...]:
     """A field that either run did not record is unknown, not changed."""
-    old = dict(before.environment) | {COMMIT: before.commit or ""}
-    new = dict(after.environment) | {COMMIT: after.commit or ""}
-    fields = [*sorted(old.keys() - {COMMIT}), COMMIT]
+    old, new = (
+        {
+            **{name: run.environment[name] for name in sorted(run.environment, key=_rank)},
+            COMMIT: run.commit or "",
+            **{f"{LABEL_PREFIX}{name}": run.labels[name] for name in sorted(run.labels)},
+        }
+        for run in (before, after)
+    )
     return tuple(
         Change(field, old[field], new[field])
-        for field in fields
+        for field in old
         if old[field] and new.get(field) and old[field] != new[field]
     )
+
+
+def _rank(field: str) -> tuple[bool, str]:
+    return field not in _FRAMEWORKS, field
 
 
 def changes_among(before: Sequence[Run], after: Sequence[Run]) -> tuple[Change, ...]:
     """Every field that is not the same in all these runs, with each side's values."""
     sides = [[{**run.environment, COMMIT: run.commit} for run in runs] for runs in (before, after)]
     found = []
-    for field in [*sorted({name for run in before for name in run.environment} - {COMMIT}), COMMIT]:
+    fields = {name for run in before for name in run.environment} - {COMMIT}
+    for field in [*sorted(fields, key=_rank), COMMIT]:
         old, new = (dict.fromkeys(filter(None, (run.get(field) for run in side))) for side in sides)
         if old and new and len(old | new) > 1:
             found.append(Change(field, _OR.join(old), _OR.join(new)))

@@ -26,6 +26,7 @@ from opwatch.model.units import (
 
 _LONGEST_NAME = 120
 _CHANGES_NAMED = 2
+_CHANGES_LISTED = 6
 
 
 def headline(incident: Incident) -> str:
@@ -62,6 +63,16 @@ def story(incident: Incident) -> str:
     return f"{subject} {_verb(summary)} {when}, {_size(summary, incident.testbed.is_cpu)}."
 
 
+def _changes(changes: Sequence[Change]) -> str:
+    if len(changes) > _CHANGES_NAMED:  # a label such as a job's id must not crowd out a version
+        changes = [change for change in changes if not change.is_label] or changes
+    if len(changes) <= _CHANGES_NAMED:
+        return " and ".join(map(str, changes))
+    names = ", ".join(change.label for change in changes[:_CHANGES_LISTED])
+    more = len(changes) - _CHANGES_LISTED
+    return f"changes of {names}{f' and {more} more' if more > 0 else ''}"
+
+
 def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:
     """Give the cause in a few words, or nothing where the data suggests none."""
     found = summary.cause
@@ -69,10 +80,8 @@ def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:
     changes = still_in_question(found.changes, attributions)
     if found.doubtful:
         parts.append("measured on a throttled or shared GPU")
-    if len(changes) > _CHANGES_NAMED:
-        parts.append(f"coincides with changes of {', '.join(c.label for c in changes)}")
-    elif changes:
-        parts.append(f"coincides with {' and '.join(map(str, changes))}")
+    if changes:
+        parts.append(f"coincides with {_changes(changes)}")
     parts += [f"{op.why.label}: {shortened(op.name, _LONGEST_NAME)}" for op in found.ops]
     if found.whole_machine:
         parts.append("the whole machine")

@@ -16,6 +16,9 @@ PYTHON_SOURCE = "python"  # of a run that a script logs
 CPU_PREFIX = "CPU"
 TRIAL_BRANCH = "opwatch-trial"  # never tracked: an incident's "Reproduce" command stores here
 METHOD = "method"  # the environment's field for the version of opwatch's own timing method
+# Its fields for the checkout that a suite is in, where no option gave the branch or the commit.
+GIT_BRANCH, GIT_CHANGES = "git_branch", "git_changes"
+LABEL_PREFIX = "label:"  # tells a label from an environment field, in columns and changes
 # A local time that is read as UTC can be 14 hours ahead. Any further, and a date is wrong.
 FUTURE_SLACK = timedelta(days=1)
 
@@ -84,6 +87,16 @@ class Run:
     simulated: bool = False
     excluded: bool = False
     workload: str = ""  # the model or job that it is of. Two workloads never share a series.
+
+    @property
+    def any_branch(self) -> str | None:
+        """The branch to show. Only one that was given, in `branch`, can untrack the run."""
+        return self.branch or self.environment.get(GIT_BRANCH)
+
+    @property
+    def given_commit(self) -> str | None:
+        """A commit that was merely found says nothing of what else a trial changed."""
+        return None if GIT_CHANGES in self.environment else self.commit
 
     @property
     def short_id(self) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from opwatch.model.csv_text import protect
-from opwatch.model.errors import BadInput
 from opwatch.model.units import format_instant
 from opwatch.reports.literal import markdown_text, one_line
 
@@ -20,11 +19,11 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def choose_columns(known: Sequence[str], asked: str | None) -> list[str]:
-    """The columns that `--columns A,B` names, or all."""
-    chosen = [name.strip().lower() for name in (asked or "").split(",") if name.strip()]
-    if unknown := [name for name in chosen if name not in known]:
-        raise BadInput(f"There is no column {unknown[0]}. Choose from: {', '.join(known)}.")
-    return list(dict.fromkeys(chosen or known))
+    """The columns that `--columns A,B` names. `*` stands for the `known` ones, as nothing does."""
+    names = [name.strip().lower() for name in (asked or "").split(",") if name.strip()] or ["*"]
+    return list(
+        dict.fromkeys(each for name in names for each in (known if name == "*" else [name]))
+    )
 
 
 def csv_chunks(tables: Iterable[pd.DataFrame], columns: Sequence[str]) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from opwatch.history.incidents import Incidents
 from opwatch.history.runs import Runs
+from opwatch.history.tables.run_fields import SIDES
 from opwatch.model.attribution import Role
 from opwatch.model.csv_text import with_workload
 from opwatch.model.explanation import COMMIT, Explanation, changes_between, reproducing_command
@@ -44,8 +45,12 @@ def findings_table(
     globs: Sequence[str] = (),
     incident: int | None = None,
     workload: str | None = None,
+    with_runs: bool = False,
 ) -> pd.DataFrame:
-    """List findings by their incidents' rank. A cleared incident answers only to its number."""
+    """List findings by their incidents' rank. A cleared incident answers only to its number.
+
+    `with_runs` adds the columns by which `RunFields` finds the runs on either side.
+    """
     runs.refuse_unknown_workload(workload)
     found = incidents.ranked(testbed, since) if incident is None else [incidents.find(incident)]
     chosen = [
@@ -69,7 +74,8 @@ def findings_table(
         for f in findings[one.number]
         if not globs or f.benchmark.matches(globs)
     ]
-    return pd.DataFrame(rows, columns=with_workload(FINDING_COLUMNS, (i.workload for i in chosen)))
+    columns = with_workload(FINDING_COLUMNS, (one.workload for one in chosen))
+    return pd.DataFrame(rows, columns=[*columns, *(SIDES.values() if with_runs else ())])
 
 
 def incidents_table(incidents: Sequence[Incident], strict: bool = False) -> pd.DataFrame:
@@ -165,6 +171,8 @@ def _finding(finding: Finding, good: Run, bad: Run, explanation: Explanation) ->
         "change_us": None if before_s is None or after_s is None else (after_s - before_s) * 1e6,
         "change_pct": scaled(finding.change, 100),
         "noise_pct": scaled(finding.noise, 100),
+        "last_good_run": good.id,
+        "first_bad_run": bad.id,
         "last_good_at": finding.last_good_at,
         "first_bad_at": finding.first_bad_at,
         "gbps_before": moved / before_s / 1e9 if moved and before_s else None,

@@ -64,7 +64,7 @@ def run_columns(runs: Sequence[StoredRun]) -> pd.DataFrame:
         (
             *(run.id, run.started_at, run.testbed.name, run.testbed.model, run.source),
             *(run.environment.get(name) for name in ("cudnn", "cuda", "driver")),
-            *(run.commit, run.branch, run.environment.get(METHOD), run.workload or None),
+            *(run.commit, run.any_branch, run.environment.get(METHOD), run.workload or None),
         )
         for run in (stored.run for stored in runs)
     ]
@@ -113,6 +113,7 @@ def _run_flags(runs: Sequence[StoredRun]) -> list[str]:
             csv_text.REMEASURED: run.remeasured,
             csv_text.SIMULATED: run.simulated,
             csv_text.PARTIAL: not whole,
+            csv_text.FOUND_BRANCH: run.any_branch != run.branch,
         }
         return " ".join(flag for flag, held in holds.items() if held)
 

@@ -9,7 +9,6 @@ from opwatch.history.comparing import compare
 from opwatch.history.history import History
 from opwatch.history.runs import Origin
 from opwatch.model.comparison import Comparison, Difference, Verdict
-from opwatch.model.explanation import COMMIT
 from opwatch.model.metric import DEVICE, WALL
 from opwatch.model.result import Result
 from opwatch.model.stored import StoredRun
@@ -135,7 +134,7 @@ def advise(comparison: Comparison) -> Advice:
         evidence += f" For {unclear:,}, the runs cannot tell."
     if (net := _net_change(usual)) is not None:
         evidence += f" Their summed time changed by {format_change(net)}."
-    others = [str(change) for change in comparison.changes if change.field not in ("cudnn", COMMIT)]
+    others = [str(c) for c in comparison.changes if c.is_of_the_machine and c.field != "cudnn"]
     if others and (losses or gains or broken):
         evidence += f" That may not be cuDNN's doing, since it came with {listed(others)}."
     if broken:
