@@ -1,6 +1,7 @@
 """Everything that only a GPU can show, in one go: under 8 minutes, with no network or database.
 
-It goes on past failures, and leaves `report.txt`, `errors.txt` and `run.jsonl` in a folder.
+PyTorch, Triton and JAX, where they are installed, add 100 s. It goes on past failures, and leaves
+`report.txt`, `errors.txt` and `run.jsonl` in a folder.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks import timing, tolerances
+from benchmarks import frameworks, timing, tolerances
 from benchmarks.timing import Figure
 from opwatch.collector.collect import list_benchmarks
 from opwatch.collector.devices.choice import choose
@@ -151,6 +152,8 @@ def check(device: str, seconds: float, folder: Path) -> Iterator[str | Figure]:
         yield from guarded("Timing", partial(timing.figures, device, until(1), writer.write))
     elapsed_s = time.monotonic() - start
     yield Figure("This check took", f"{elapsed_s:.0f} s", "480 s", elapsed_s < 480)
+    if choose(device).kind == "cuda":
+        yield from guarded("Frameworks", partial(frameworks.on_a_gpu, device))
 
 
 def main() -> int:

@@ -1,8 +1,11 @@
 """What tests share besides fixtures."""
 
 import os
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[1]
 
 
 def require(found, what):

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from opwatch.reports.tables.experiment_tables import BISECT_COLUMNS
 from opwatch.reports.tables.op_stats import STATS_COLUMNS
 from opwatch.reports.tables.unrolling import UNROLLING_COLUMNS
 from opwatch.settings import load_settings
+from tests.support import require
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,6 +77,7 @@ def test_the_tour_runs(opwatch, tmp_path):
 
 @pytest.mark.parametrize("block", blocks("python"))
 def test_python_examples_run(block, tmp_path):
+    require("import torch" not in block or find_spec("torch"), "PyTorch")
     (tmp_path / "example.py").write_text(block)
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()

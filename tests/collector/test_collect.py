@@ -190,3 +190,22 @@ with prepare(Request("rig", "cpu", Scope(({suite!r},), quick=True))) as collecti
         finally:
             os.kill(collector.pid, how)
     eventually(lambda: not any(map(is_running, pids)))
+
+
+def test_a_set_up_that_crashes_while_it_is_named_costs_one_case(tmp_path):
+    after = """
+    @benchmark(n=(1, 2, 3))
+    def named(device, n):
+        if n == 2:
+            os.abort()
+        return dict.fromkeys("ab"[: (n + 1) // 2], int)
+    """
+    scope = Scope((write_suite(tmp_path, after=after),), ("named",))
+    with prepare(Request("rig", "cpu", scope)) as collection:
+        results = [each.result for each in collection.verify(collection.benchmarks[3:])]
+    assert {result.benchmark.id: result.reason for result in results} == {
+        "named[n=1]/a": None,
+        "named[n=2]/default": "the worker crashed (SIGABRT)",
+        "named[n=3]/a": None,
+        "named[n=3]/b": None,
+    }

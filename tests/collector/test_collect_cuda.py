@@ -252,3 +252,19 @@ def test_with_no_driver_cuda_is_listed_but_not_measured_and_doctor_says_why():
     assert not checks["GPU"].found
     assert "install NVIDIA's driver" in checks["GPU"].fix
     assert all(check.found != bool(check.fix) for check in checks.values())
+
+
+def test_work_that_our_stream_does_not_wait_for_has_no_device_time(run):
+    methods = """
+    @variant()
+    def elsewhere(self, device, inputs):
+        def run():
+            device.xp._state.elsewhere_s += 1e-3
+            return inputs[0] * inputs[0]
+        return run
+    """
+    _, _, good, elsewhere, _ = run(methods, trace_kernels=False)
+    assert Flag.OFF_STREAM not in good.flags
+    assert (elsewhere.status, elsewhere.device_s) == (Status.OK, None)
+    assert Flag.OFF_STREAM in elsewhere.flags
+    assert elsewhere.wall_s >= 1e-3

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,3 +105,19 @@ def test_the_gate_kernel_gives_up_and_says_so():
     flags = np.zeros(2, np.int32)
     gate(flags, 1000)()
     assert flags.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("nothing_us", "kernel_us", "idle_us"), [(2.0, 5.0, 3.0), (2.0, 2.3, 0), (2.0, None, 0)]
+)
+def test_a_call_is_idle_only_if_it_reads_well_under_an_empty_kernel(
+    timer, nothing_us, kernel_us, idle_us
+):
+    readings = []
+
+    def kernel():
+        readings.append(kernel_us)
+        timer.flags[TIMED_OUT] = kernel_us is None
+
+    timer = replace(timer, elapsed_s=lambda: (readings.pop() if readings else nothing_us) / 1e6)
+    assert timer.measure_idle_s(kernel) == pytest.approx(idle_us / 1e6)

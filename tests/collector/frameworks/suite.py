@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-import triton
-import triton.language as tl
+from triton_kernels import add
 
 from opwatch import Call, Op, Work, axis, benchmark, variant
 
@@ -105,23 +104,14 @@ def _gelu(x):
     return x * torch.sigmoid(1.702 * x)
 
 
-@triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})], key=["n"])
-@triton.jit
-def _add(x, y, out, n, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + at, tl.load(x + at, at < n) + tl.load(y + at, at < n), at < n)
-
-
 @benchmark(n=200)
 def triton_add(device, n):
     x, y = torch.randn(2, n, device=device.torch)
-
-    def launch(count):
-        out = torch.empty_like(x)
-        _add[lambda meta: (triton.cdiv(count, meta["BLOCK"]),)](x, y, out, count)
-        return out
-
-    return {"torch": lambda: x + y, "triton": lambda: launch(n), "short": lambda: launch(n - 8)}
+    return {
+        "torch": lambda: x + y,
+        "triton": lambda: add(x, y, n),
+        "short": lambda: add(x, y, n - 8),
+    }
 
 
 @benchmark(dtype=("float32", "bfloat16"))

@@ -173,3 +173,12 @@ def test_conditions_are_flagged_and_the_samples_kept(reading, options, flags):
 def test_telemetry_is_the_worse_of_before_and_after():
     before, after = Telemetry(1980, 2619, 50, None, 0x4, 1), Telemetry(1400, 2619, 70, 650, 0x20, 0)
     assert worst_reading([before, after]) == Telemetry(1400, 2619, 70, 650, 0x24, 1)
+
+
+@pytest.mark.parametrize(("seconds", "is_kept"), [(2e-6, False), (4e-6, True)])
+def test_a_call_that_launched_nothing_keeps_only_its_host_and_wall_time(
+    monkeypatch, seconds, is_kept
+):
+    monkeypatch.setattr(Scripted, "launched_nothing", lambda _, device_s: device_s < 3e-6)
+    sampler, _ = sampled(repeat(seconds))
+    assert (bool(sampler.device_s), sampler.wall_s) == (is_kept, [9e-6] * 20)

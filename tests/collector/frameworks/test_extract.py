@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+from opwatch.collector.collect import Request, prepare
+from opwatch.model.result import Status
+from opwatch.model.run import Scope
+from tests.support import ROOT, require
+
+
+def test_a_training_step_becomes_a_suite_that_runs(opwatch, tmp_path):
+    require(find_spec("torch"), "PyTorch")
+    checks = ["-m", "tests.collector.frameworks.extracting", tmp_path]
+    corpus = os.environ.get("OPWATCH_CORPUS", "")
+    subprocess.run([sys.executable, *checks, corpus], cwd=ROOT, check=True)
+
+    done = opwatch("extract", "trace.json", "-o", "ops.py", "--cover", "100")
+    assert done.returncode == 0, done.stderr
+    assert "Not rebuilt" in done.stderr
+    with prepare(Request("rig", "cpu", Scope((str(tmp_path / "ops.py"),)))) as collection:
+        results = [each.result for each in collection.verify(collection.benchmarks[3:])]
+    assert {r.benchmark.id: r.reason for r in results if r.status is not Status.OK} == {}
+    ids = [result.benchmark.id for result in results]
+    assert (
+        "aten_linear[bias=50:bfloat16,input=4x8x32:bfloat16,weight=50x32:bfloat16]/default" in ids
+    )
+    assert "aten_embedding[indices=4x8:int64,weight=50x16]/default" in ids
+    ops = {result.benchmark.op for result in results}
+    assert {"aten_cat", "aten_convolution_backward", "aten__foreach_addcdiv__ScalarList"} <= ops
+
+
+def test_bad_options_are_refused_and_the_trace_is_kept(opwatch, tmp_path):
+    (tmp_path / "trace.json").write_text("{}")
+    for options, words in ((["--cover", "0"], "percentage"), (["-o", "trace.json"], "the trace")):
+        done = opwatch("extract", "trace.json", *options)
+        assert (done.returncode, words in done.stderr) == (2, True)
+    assert (tmp_path / "trace.json").read_text() == "{}"
