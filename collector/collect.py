@@ -31,8 +31,9 @@ from opwatch.collector.worker.protocol import (
 )
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput, OpwatchError, Unavailable
+from opwatch.model.limit_checks import check_benchmarks, check_run, within_limits
 from opwatch.model.result import Result, Status
-from opwatch.model.run import Event, KernelsTraced, Run, RunFinished, Scope, Testbed
+from opwatch.model.run import OWN_SOURCE, Event, KernelsTraced, Run, RunFinished, Scope, Testbed
 from opwatch.model.units import counted
 
 DEFAULT_TIMEOUT_S = 120.0
@@ -83,6 +84,8 @@ def prepare(request: Request) -> "Collection":
         raise BadInput(
             f"The timeout must be a positive number of seconds, not {request.timeout_s}."
         )
+    described = (request.commit, request.branch, request.labels, request.scope)
+    check_run(Run("new", Testbed(request.testbed), datetime.now(UTC), OWN_SOURCE, {}, *described))
     return Collection(request, choose(request.device))
 
 
@@ -140,7 +143,7 @@ class Collection:
         yield self.run
         timed = []
         for group in [self.benchmarks] if self._request.remeasure else _by_case(self.benchmarks):
-            for result in _in_order(group, self._measure(group)):
+            for result in map(within_limits, _in_order(group, self._measure(group))):
                 if result.status is Status.OK:
                     timed.append(result.benchmark)
                 yield result
@@ -170,6 +173,7 @@ class Collection:
             start = partial(WorkerProcess, worker_settings(self._choice.kind))
             listed = load_suite(start, self._load, self._choice.index, self._request.timeout_s)
             worker, self._load = stack.enter_context(listed.worker), listed.load
+            check_benchmarks(listed.benchmarks)
             try:
                 (opened,) = worker.ask(Open(self._choice.index), START_TIMEOUT_S)
             except WorkerLost as lost:

@@ -7,9 +7,9 @@ from sqlalchemy import Connection, select
 from opwatch.db.bulk import insert_rows
 from opwatch.db.schema import metrics
 from opwatch.model.errors import BadInput
+from opwatch.model.limits import MOST_METRICS
 from opwatch.model.metric import BUILT_IN, DEVICE, FIRST_CALL, HOST, WALL, Better, Metric
 
-MOST_METRICS = 256
 # The columns of `results`, in their order. Any other metric's values are rows of `measurements`.
 TIME_COLUMNS = {metric: f"{metric}_s" for metric in (DEVICE, HOST, WALL, FIRST_CALL)}
 

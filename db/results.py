@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, Table, select
+from sqlalchemy import Connection, Row, Select, Table, func, select
 
 from opwatch.db.bulk import batches
 from opwatch.db.database import Database
@@ -101,6 +101,23 @@ def read_benchmark_ids(
     query = select(benchmarks.c.name).where(benchmarks.c.source == source, measured.exists())
     with database.reading() as connection:
         return sorted(connection.scalars(query))
+
+
+def read_first_runs(database: Database, run_keys: Sequence[int]) -> dict[str, int]:
+    """Map the id of each benchmark in these runs to the one of them that was stored first."""
+    first = select(benchmarks.c.name, func.min(results.c.run_id)).join_from(results, benchmarks)
+    found: dict[str, int] = {}
+    with database.reading() as connection:
+        for keys in batches(sorted(run_keys)):
+            query = first.where(results.c.run_id.in_(keys)).group_by(benchmarks.c.name)
+            found = {row[0]: row[1] for row in connection.execute(query)} | found
+    return found
+
+
+def has_benchmark(database: Database, source: str, name: str) -> bool:
+    own = select(benchmarks.c.id).where(benchmarks.c.id == benchmark_key(source, name))
+    with database.reading() as connection:
+        return connection.execute(own).first() is not None
 
 
 def read_benchmarks(database: Database) -> list[Benchmark]:

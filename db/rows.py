@@ -12,11 +12,13 @@ from sqlalchemy import Row
 from opwatch.db.metrics import TIME_COLUMNS
 from opwatch.db.values import kernel_key, read_record, real, text, whole
 from opwatch.model.benchmark import Benchmark
+from opwatch.model.limits import LONGEST_TEXT
 from opwatch.model.metric import CALL_TIMES, Metric
 from opwatch.model.plain import to_plain
 from opwatch.model.result import Flag, Kernel, Result, Samples, Status, Telemetry
 from opwatch.model.run import Run, Scope, Testbed
 from opwatch.model.stored import Counts, StoredRun
+from opwatch.model.units import shortened
 
 _NO_TELEMETRY = astuple(Telemetry())
 # In column order. The later flags' columns come after the telemetry's.
@@ -70,7 +72,7 @@ def result_row(run_key: int, benchmark_key: int, position: int, result: Result) 
         benchmark_key,
         position,
         str(result.status),
-        text(result.reason),
+        result.reason and text(shortened(result.reason, LONGEST_TEXT)),
         *map(real, map(result.values.get, TIME_COLUMNS)),
         real(result.noise),
         int(result.calls),

@@ -23,6 +23,7 @@ from opwatch.db.testbeds import touch_testbeds
 from opwatch.db.values import benchmark_key, kernel_key, real, text
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput
+from opwatch.model.limit_checks import check_records, check_run
 from opwatch.model.metric import Metric
 from opwatch.model.plain import to_plain
 from opwatch.model.profile_sums import with_step_totals
@@ -44,6 +45,7 @@ def store_runs(
     database: Database, records: Sequence[RunRecord], rules: Rules = NO_RULES
 ) -> list[Addition]:
     """Store all of them or none. A stored run gains what it lacks, and is never contradicted."""
+    check_records(records)
     whole = [with_step_totals(record) for record in records]
     with database.writing() as connection:
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
@@ -64,6 +66,7 @@ class RunWriter:
     """Commits a run event by event, so that an interrupted one keeps all that it finished."""
 
     def __init__(self, database: Database, run: Run, rules: Rules = NO_RULES) -> None:
+        check_run(run)
         self._database = database
         self._run = run
         self._position = 0

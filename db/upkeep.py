@@ -1,14 +1,15 @@
 """Copying a whole database, and pruning raw samples."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, Connection, Row, Table, delete, func, insert, select
+from sqlalchemy import JSON, Connection, Row, Table, delete, func, insert, select, update
 
 from opwatch.db.bulk import insert_rows
 from opwatch.db.database import Database
+from opwatch.db.oversized import Oversized
 from opwatch.db.schema import UtcTime, experiments, metadata, runs, samples, testbeds
 from opwatch.model.errors import BadInput
 
@@ -17,7 +18,9 @@ _ROWS_AT_ONCE = 5_000
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
-def copy_database(source: Database, destination: Database) -> dict[str, int]:
+def copy_database(
+    source: Database, destination: Database, warn: Callable[[str], None] = lambda _: None
+) -> dict[str, int]:
     """Copy one moment of `source` into an empty database, whole or not at all.
 
     Gives the number of rows of each table. Collectors may go on writing to the source.
@@ -25,15 +28,22 @@ def copy_database(source: Database, destination: Database) -> dict[str, int]:
     with source.reading() as reading:
         if not (_has_rows(reading, testbeds) or _has_rows(reading, experiments)):
             raise BadInput(f"{source.name} has no runs to copy. Is --db right?")
+        oversized = Oversized(reading) if source.is_sqlite and not destination.is_sqlite else None
     copied = dict.fromkeys(metadata.tables, 0)
     with destination.writing() as writing, closing(_contents(source)) as contents:
         if any(_has_rows(writing, table) for table in metadata.sorted_tables):
             raise BadInput(f"{destination.name} is not empty. Copy into a new database.")
         for table, rows in contents:
-            _insert(writing, table, rows)
+            cells = [tuple(row) for row in rows]
+            _insert(writing, table, oversized.mended(table, cells) if oversized else cells)
             copied[table.name] += len(rows)
         if not destination.is_sqlite:
             _advance_sequences(writing)
+        if notes := oversized.notes if oversized else []:
+            # The stored analyses spell names out, so they are to be made again.
+            writing.execute(update(testbeds).values(revision=testbeds.c.revision + 1))
+    for note in notes:
+        warn(note)
     return copied
 
 
@@ -60,11 +70,12 @@ def _contents(source: Database) -> Generator[tuple[Table, Rows], None, None]:
                 yield table, rows
 
 
-def _insert(connection: Connection, table: Table, rows: Rows) -> None:
+def _insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     if any(isinstance(column.type, JSON | UtcTime) for column in table.columns):
-        connection.execute(insert(table), [row._asdict() for row in rows])
+        names = table.columns.keys()
+        connection.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])
     else:
-        insert_rows(connection, table, [tuple(row) for row in rows])
+        insert_rows(connection, table, rows)
 
 
 def _advance_sequences(connection: Connection) -> None:

@@ -11,9 +11,8 @@ from opwatch.collector.importers.parsing.json_node import Node, whole
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import WALL
 from opwatch.model.result import IQR_IN_DEVIATIONS, Result, Samples
-from opwatch.model.run import Scope
+from opwatch.model.run import PYTEST_SOURCE, Scope
 
-SOURCE = "pytest-benchmark"
 MAX_SAMPLES = 1000
 
 _NO_NAME = ("unversioned", "unknown", "(unknown)", "(detached head)", "HEAD")
@@ -31,7 +30,7 @@ def read(document: Document) -> list[ParsedRun]:
     modules = {PureWindowsPath(_full_name(row).partition("::")[0]).as_posix() for row in rows}
     system = (machine[key].optional_text() for key in ("system", "release"))
     parsed_run = ParsedRun(
-        SOURCE,
+        PYTEST_SOURCE,
         [_result(benchmark, row) for benchmark, row in zip(_benchmarks(rows), rows, strict=True)],
         testbed=machine["node"].optional_text(),
         started_at=document.time(document["datetime"]),

@@ -196,7 +196,7 @@ def _times(
         name, line = header.names[column], f"line {header.line}"
         own = split_unit(header.keys[column])[1] or split_unit(role)[1]
         units = _unit_columns(header, column, mapped)
-        other = None if own else name_and_unit(name)[1] or given
+        other = name_and_unit(name)[1] or own or given
         if other and not unit_named(other):
             raise Flaw(f"{name} is in {other}, which is no time. Give --column value={name}", line)
         if not (own or units or given):

@@ -11,7 +11,7 @@ from opwatch.model.units import is_known_unit
 _UNIT_COLUMN = re.compile(r"(.*?)_?(?<![a-z])units?|(time|metric|value)units?")
 _OF_ANY_VALUE = ("", "time", "metric", "value")
 # As Triton ends each header with its y axis' label: `Torch (GB/s)`, `Torch (Latency (ms))`.
-_LABEL = re.compile(r"\((?:[^()]*\(([^()]*)\)|([^()]*))\)$")
+_LABEL = re.compile(r"\((?:[^()]*\(([^()]*)\)|([^()]*))\)$|\b(\w{1,30}/s)$")
 
 
 def is_unit_column(key: str) -> bool:
@@ -40,7 +40,7 @@ def unit_columns(header: Header, column: int, taken: Collection[int]) -> list[in
 def name_and_unit(name: str) -> tuple[str, str | None]:
     """`Torch (GB/s)` is `torch` and `GB/s`. `Torch (compiled)` has no unit."""
     label = _LABEL.search(name)
-    if label and (is_known_unit(unit := label[1] or label[2] or "") or not unit):
+    if label and (is_known_unit(unit := "".join(label.groups(""))) or not unit):
         return header_key(name[: label.start()]), unit or None
     return split_unit(header_key(name))
 

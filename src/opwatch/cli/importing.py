@@ -181,6 +181,7 @@ def import_files(
     """
     from opwatch.collector.importers import PassedOver, Refused, read_all
     from opwatch.history.history import History
+    from opwatch.model.limit_checks import check_records
     from opwatch.model.run import refuse_future_runs
     from opwatch.reports.tables.imports import ImportSummary
     from opwatch.settings import load_settings
@@ -191,6 +192,7 @@ def import_files(
     gc.set_threshold(1_000_000)
     summary = ImportSummary()
     with nullcontext() if dry_run else History(settings, previews=False) as history:
+        intake = history.intake() if history else None
         for found in read_all(given.files, options):
             if isinstance(found, PassedOver):
                 summary.pass_over(str(found.path), found.cause)
@@ -198,19 +200,19 @@ def import_files(
                 say(summary.refuse(found.message))
             else:
                 try:
-                    refuse_future_runs(found.records)
-                    additions = history.store(found.records, analyse=False) if history else None
+                    if not intake:
+                        refuse_future_runs(found.records)
+                        check_records(found.records)
+                    additions = intake.store(found.records, found.notes) if intake else None
                 except BadInput as error:
                     say(summary.refuse(f"{found.name}: {error}"))
                 else:
                     summary.add(found.name, found.records, additions, found.notes)
-        if history:
-            # Once for each testbed, or a folder of a thousand nights would be analysed as often.
-            for testbed in sorted(summary.testbeds):
-                history.analyses.after_write(testbed)
+        if intake:
+            intake.finish()
     for note in summary.notes():
         say(note)
-    if summary.testbeds:
+    if summary.has_rows:
         print_table(summary.table(), form)
         say(summary.sentence())
     if summary.refused:

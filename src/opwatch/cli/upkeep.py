@@ -33,7 +33,7 @@ def copy(
     if not destination.strip():
         raise BadInput("DESTINATION is empty. Is a shell variable unset?")
     with open_history(db, config) as history, History(Settings(db=destination)) as copied:
-        rows = history.copy_to(copied)
+        rows = history.copy_to(copied, warn=say)
     what = ", ".join(counted(rows[f"{noun}s"], noun) for noun in ("run", "result", "decision"))
     say(f"Copied {what} from {history.name} to {copied.name}.")
 

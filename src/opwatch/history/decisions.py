@@ -19,11 +19,11 @@ from opwatch.model.incident import (
     Incident,
     findings_seen,
 )
+from opwatch.model.limit_checks import check_text
+from opwatch.model.limits import LONGEST_NAME
 from opwatch.model.rules import AppliedRules, Rules
 from opwatch.model.run import Testbed
 from opwatch.model.stored import StoredRun
-
-LONGEST_NOTE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +88,15 @@ class Decisions:
 
     def apply(self, rules: Rules, who: str | None = None) -> None:
         """From now on these hold for every testbed, whatever a writer's settings say."""
+        check_text("A person's name", who, LONGEST_NAME)
         apply_rules(self._database, AppliedRules(rules, who or _user(), datetime.now(UTC)))
         for stored in self._runs.testbeds():
             self._analyses.after_write(stored.testbed)
 
 
 def _decision(choice: Choice | Action, who: str | None, note: str) -> Decision:
-    if len(note) > LONGEST_NOTE:
-        raise BadInput(f"A note may have {LONGEST_NOTE:,} characters, and this has {len(note):,}.")
+    check_text("A note", note)
+    check_text("A person's name", who, LONGEST_NAME)
     return Decision(choice, who or _user(), datetime.now(UTC), note.strip())
 
 

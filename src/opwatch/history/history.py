@@ -2,7 +2,7 @@
 
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from os import PathLike, fspath
 from pathlib import Path
@@ -16,6 +16,7 @@ from opwatch.history.analyses import Analyses
 from opwatch.history.decisions import Decisions
 from opwatch.history.experiment_log import ExperimentLog
 from opwatch.history.incidents import Incidents
+from opwatch.history.intake import Intake
 from opwatch.history.ledger import Ledger
 from opwatch.history.measured import Measured
 from opwatch.history.references import RunChoice, When, choose_runs, parse_when
@@ -23,6 +24,7 @@ from opwatch.history.rulebook import PREVIEW_NOTICE, Rulebook
 from opwatch.history.run_log import RunLog
 from opwatch.history.runs import Runs
 from opwatch.model.errors import BadInput
+from opwatch.model.limit_checks import check_run
 from opwatch.model.run import PYTHON_SOURCE, Run, RunRecord, Scope, Testbed, refuse_future_runs
 from opwatch.model.spelling import gpu_model, spelled_environment
 from opwatch.model.stored import Addition, RunFilter, StoredRun
@@ -108,6 +110,7 @@ class History:
             Scope(partial=True),
             workload=(workload or "").strip(),
         )
+        check_run(run)
         refuse_future_runs([RunRecord(run, ())])
         return RunLog(run, self.store)
 
@@ -188,17 +191,12 @@ class History:
             )
         )
 
-    def store(
-        self, records: Sequence[RunRecord], any_date: bool = False, analyse: bool = True
-    ) -> list[Addition]:
-        """Store all of them or none. A run that is already there gains only what it lacks.
-
-        A caller that stores many times over may leave `analyses.after_write` until its end.
-        """
+    def store(self, records: Sequence[RunRecord], any_date: bool = False) -> list[Addition]:
+        """Store all of them or none. A run that is already there gains only what it lacks."""
         if not any_date:
             refuse_future_runs(records)
         additions = store_runs(self._database, records, self.rules.own)
-        for testbed in sorted({record.run.testbed for record in records}) if analyse else ():
+        for testbed in sorted({record.run.testbed for record in records}):
             self.analyses.after_write(testbed)
         return additions
 
@@ -206,8 +204,12 @@ class History:
         """Store a run while it is being measured. Call `analyses.after_write` at its end."""
         return RunWriter(self._database, run, self.rules.own)
 
-    def copy_to(self, destination: "History") -> dict[str, int]:
-        return copy_database(self._database, destination._database)
+    def copy_to(self, destination: "History", warn: Callable[[str], None]) -> dict[str, int]:
+        return copy_database(self._database, destination._database, warn)
+
+    def intake(self) -> Intake:
+        """Store one command's imports, file by file. Call its `finish` at the end."""
+        return Intake(self._database, self.runs, self.analyses)
 
     def prune_samples(self, before: datetime) -> int:
         return prune_samples(self._database, before)

@@ -5,12 +5,11 @@ from typing import Self, SupportsFloat
 
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput
+from opwatch.model.limits import LONGEST_ID
 from opwatch.model.metric import Metric, define_metric
 from opwatch.model.repetitions import combine
 from opwatch.model.result import Result, refuse_negative
 from opwatch.model.run import Run, RunRecord
-
-LONGEST_BENCHMARK = 1000
 
 
 class RunLog:
@@ -54,10 +53,8 @@ class RunLog:
         if not self._is_open:
             raise BadInput("Values are logged inside the block: with history.run() as run: ...")
         name = str(benchmark).strip()
-        if not name.isprintable() or not 0 < len(name) <= LONGEST_BENCHMARK:
-            raise BadInput(
-                f"A benchmark needs a printable name of 1 to {LONGEST_BENCHMARK} characters."
-            )
+        if not name.isprintable() or not 0 < len(name) <= LONGEST_ID:
+            raise BadInput(f"A benchmark needs a printable name of 1 to {LONGEST_ID} characters.")
         try:
             defined, factor = define_metric(str(metric), unit, better)
             number = float(value) * factor

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from opwatch.model.limits import LONGEST_METRIC, LONGEST_UNIT
 from opwatch.model.units import BYTES, JOULES, SECONDS, base_unit
 
-LONGEST_NAME = 100
-_LONGEST_UNIT = 30
 _UNIT_WORDS = {SECONDS: "seconds", BYTES: "bytes", JOULES: "joules", "%": "percent"}
 _UNIT_WORDS |= {"": "value", "1": "count"}
 
@@ -129,16 +128,16 @@ def define_metric(name: str, unit: str | None, better: str | None = None) -> tup
     Raises ValueError, with a cause that can be shown to them.
     """
     name = name.strip()
-    if not name.isprintable() or not 0 < len(name) <= LONGEST_NAME:
-        raise ValueError(f"a metric needs a printable name of 1 to {LONGEST_NAME} characters")
+    if not name.isprintable() or not 0 < len(name) <= LONGEST_METRIC:
+        raise ValueError(f"a metric needs a printable name of 1 to {LONGEST_METRIC} characters")
     known = BUILT_IN.get(re.sub(r"[ -]", "_", name.lower()))
     if unit is None:
         if known is None:
             raise ValueError(f"the metric {name} needs a unit, such as ms, MB or tokens/s")
         unit = known.unit
-    if not unit.strip().isprintable() or len(unit.strip()) > _LONGEST_UNIT:
+    if not unit.strip().isprintable() or len(unit.strip()) > LONGEST_UNIT:
         raise ValueError(
-            f"the unit of {name} must be printable, and {_LONGEST_UNIT} characters at most"
+            f"the unit of {name} must be printable, and {LONGEST_UNIT} characters at most"
         )
     base, factor = base_unit(unit)
     if known and base != known.unit:

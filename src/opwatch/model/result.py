@@ -8,12 +8,9 @@ from enum import StrEnum
 from typing import Self
 
 from opwatch.model.benchmark import Benchmark
+from opwatch.model.limits import LARGEST_REAL, LONGEST_S, SHORTEST_S, SMALLEST_REAL
 from opwatch.model.metric import CALL_TIMES, DEVICE, FIRST_CALL, HOST, WALL, Metric
 
-# A time outside these is a slip of units or a sentinel, and its ratio to a real one can overflow.
-_SHORTEST_S, _LONGEST_S = 1e-15, 1e9
-# Likewise for any other metric, except that it may also be exactly zero.
-_SMALLEST, _LARGEST = 1e-100, 1e100
 _FEWEST_SAMPLES = 3
 IQR_IN_DEVIATIONS = 1.349
 
@@ -130,7 +127,7 @@ class Result:
         status, reason = self.status, self.reason
         if status is Status.OK:
             for metric, value in self.values.items():
-                if not (_SHORTEST_S < value < _LONGEST_S or _is_possible(metric, value)):
+                if not (SHORTEST_S < value < LONGEST_S or _is_possible(metric, value)):
                     status, reason = Status.FAILED, f"{metric.label()} is {value:g} {metric.unit}"
                     break
             else:
@@ -163,4 +160,4 @@ def refuse_negative(metric: Metric, value: float) -> None:
 
 
 def _is_possible(metric: Metric, value: float) -> bool:
-    return metric not in CALL_TIMES and (value == 0 or _SMALLEST < value < _LARGEST)
+    return metric not in CALL_TIMES and (value == 0 or SMALLEST_REAL < value < LARGEST_REAL)

@@ -12,6 +12,7 @@ from opwatch.model.result import Kernel, Result
 from opwatch.model.units import format_instant
 
 OWN_SOURCE = "opwatch"
+PYTEST_SOURCE = "pytest-benchmark"
 PYTHON_SOURCE = "python"  # of a run that a script logs
 CPU_PREFIX = "CPU"
 TRIAL_BRANCH = "opwatch-trial"  # never tracked: an incident's "Reproduce" command stores here

@@ -7,6 +7,7 @@ import pytest
 
 from opwatch.collector.importers import ImportOptions, read_file
 from opwatch.collector.importers.formats.table_roles import parse_columns
+from opwatch.collector.importers.parsing.row_filter import parse_conditions
 from opwatch.model.errors import BadInput
 
 FILES = Path(__file__).parent / "files"
@@ -16,9 +17,10 @@ LAYERS = (
 )
 
 
-def read(path, columns=(), **options):
+def read(path, columns=(), where=(), **options):
     """A name is a fixture's; an absolute path is itself."""
-    return read_file(FILES / path, ImportOptions("here", columns=parse_columns(columns), **options))
+    given = {"columns": parse_columns(columns), "where": parse_conditions(where)}
+    return read_file(FILES / path, ImportOptions("here", **given, **options))
 
 
 def only(path, **options):
@@ -41,8 +43,13 @@ def text_of(name):
 
 
 def json_of(name):
-    return json.loads(text_of(name))
+    return json.loads(text_of(name).removeprefix("window.BENCHMARK_DATA ="))
 
 
 def us(value, rel=1e-6):
     return pytest.approx(value * 1e-6, rel=rel)
+
+
+def values(result):
+    """By each metric's name, to compare with plain numbers."""
+    return pytest.approx({metric.name: value for metric, value in result.values.items()})

@@ -106,9 +106,20 @@ def places(value):
         yield from places(value[key])
 
 
-@pytest.mark.parametrize("name", ["nvbench.json", "google.json", "pytest.json", "trace.json"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "nvbench.json",
+        "google.json",
+        "pytest.json",
+        "trace.json",
+        "vllm_serve.json",
+        "data.js",
+        "asv/gpu-a/2419612c-virtualenv-py3.11.json",
+    ],
+)
 def test_any_wrong_value_gives_results_or_a_message(tmp_path, name):
-    document, path, refused = json_of(name), tmp_path / name, 0
+    document, path, refused = json_of(name), tmp_path / "file", 0
     for holder, key in list(places(document)):
         right = holder[key]
         for holder[key] in (None, "x", [[]], {"a": {}}, -1e300, 10**30, float("nan")):

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from opwatch.model.result import Status
-from tests.collector.importers.reading import by_id, read, refusal, us
+from tests.collector.importers.reading import by_id, only, read, refusal, us, values
 
 ATTENTION = (
     *("benchmark=model_name", "param=data_type", "param=attn_mask", "param=batch_size"),
@@ -142,3 +142,54 @@ def test_cuda_jl_history(real):
     records, _ = real("csv/cudajl_history.csv")
     assert [len(record.results) for record in records] == [56] * 332
     assert by_id(records[0])["array/construct"].wall_s == near(1.3896)
+
+
+def test_nccl_tests(corpus):
+    logs = {path.stem: only(path) for path in (corpus / "results/nccl_tests").iterdir()}
+    ops = {name: {result.benchmark.op for result in log.results} for name, log in logs.items()}
+    assert ops == {
+        "allgather_a100": {"all_gather"},
+        "allreduce_a100": {"all_reduce"},
+        "broadcast_a100": {"broadcast"},
+    }
+    largest = "all_reduce[bytes=8589934592,dtype=float,ranks=8,redop=sum]/out_of_place"
+    assert values(by_id(logs["allreduce_a100"])[largest]) == {
+        "wall": 0.063896,
+        "bus_bandwidth": 235.26e9,
+    }
+
+
+def test_nsight_compute(corpus):
+    (gemm,) = only(corpus / "results/ncu/cublaslt.log").results
+    shares = {"memory_throughput": 21.68, "dram_throughput": 0.74, "sm_throughput": 23.59}
+    expected = {f"{name}_pct": share for name, share in (shares | {"occupancy": 15.53}).items()}
+    assert values(gemm) == {"device": 406.24e-6, **expected}
+
+
+def test_vllm_serve(corpus):
+    (result,) = only(corpus / "results/vllm/serve.json").results
+    found = {metric.name: round(value, 2) for metric, value in result.values.items()}
+    assert (found["output_throughput"], found["median_ttft"]) == (380.66, 773.16)
+
+
+def test_the_actions_history(corpus):
+    records = read(corpus / "results/github_action_benchmark/data.js").records
+    assert [len(record.results) for record in records] == [71] * 12
+    assert by_id(records[0])["private array/broadcast"].wall_s == us(465.541)
+
+
+def test_triton_and_liger(corpus):
+    tables = corpus / "results/csv"
+    rope = only(
+        tables / "triton_rope_latency.csv", columns=("param=seq_len", "device=*"), unit="ms"
+    )
+    assert by_id(rope)["triton_rope_latency[seq_len=2]/native"].device_s == us(66.336)
+    columns = ["benchmark=kernel_name", "variant=kernel_provider", "value=y_value_50"]
+    columns += ["param=kernel_operation_mode", "param=x_value", "measured_at=timestamp"]
+    liger = only(tables / "liger_time_and_memory.csv", columns=columns)
+    units = [metric.unit for result in liger.results for metric in result.values]
+    assert (units.count("s"), units.count("B")) == (132, 33)
+
+
+def test_google_benchmarks_negative_nan(corpus):
+    assert only(corpus / "cases/loose_json/negative_nan.json").results[0].wall_s == us(12.5)

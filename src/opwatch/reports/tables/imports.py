@@ -7,7 +7,7 @@ import pandas as pd
 
 from opwatch.history.runs import Origin
 from opwatch.model.result import Status
-from opwatch.model.run import RunRecord, Testbed
+from opwatch.model.run import RunRecord
 from opwatch.model.stored import Addition
 from opwatch.model.units import counted, listed
 
@@ -43,8 +43,11 @@ class ImportSummary:
         self._stored = False
         self._noted = defaultdict[str, list[str]](list)  # the files, by the note on them
         self._passed_over = defaultdict[str, list[str]](list)  # the files, by the cause
-        self.testbeds = set[Testbed]()
         self.refused = 0
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._rows)
 
     def refuse(self, message: str) -> str:
         """Count a refusal, and give its line."""
@@ -63,7 +66,6 @@ class ImportSummary:
     ) -> None:
         """Count one file's runs. With no additions, nothing was stored."""
         self._stored = additions is not None
-        self.testbeds.update(record.run.testbed for record in records)
         for note in (*notes, *_detail_notes(additions or ())):
             self._noted[note].append(file)
         groups: dict[Origin, list[int]] = defaultdict(list)

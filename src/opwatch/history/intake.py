@@ -1,0 +1,127 @@
+"""Storing one command's imports, under ids that depend on what the database already holds.
+
+An id that is stored never changes, or its history would end there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from opwatch.db.database import Database
+from opwatch.db.results import has_benchmark, read_first_runs
+from opwatch.db.store import store_runs
+from opwatch.history.analyses import Analyses
+from opwatch.history.runs import Runs
+from opwatch.model.benchmark import Benchmark
+from opwatch.model.limit_checks import shortened_id
+from opwatch.model.run import OWN_SOURCE, PYTEST_SOURCE, Run, RunRecord, Testbed, refuse_future_runs
+from opwatch.model.stored import Addition, RunFilter
+
+_Modules = dict[str, Sequence[str]]  # by a test's id, the paths of the modules in a run of it
+
+
+class Intake:
+    def __init__(self, database: Database, runs: Runs, analyses: Analyses) -> None:
+        self._database = database
+        self._runs = runs
+        self._analyses = analyses
+        self._testbeds = set[Testbed]()
+
+    def store(self, records: Sequence[RunRecord], notes: list[str]) -> list[Addition]:
+        """Store all of them or none. What was done to their ids is added to `notes`."""
+        refuse_future_runs(records)
+        claims: _Modules = {}
+        settled = self._shortened([self._told_apart(r, claims, notes) for r in records], notes)
+        additions = store_runs(self._database, settled, self._runs.rules.own)
+        self._testbeds.update(record.run.testbed for record in records)
+        if claims:
+            self._modules.update(claims)
+        return additions
+
+    def finish(self) -> None:
+        """Analyse each testbed once. After each file, a thousand nights would take a thousand."""
+        for testbed in sorted(self._testbeds):
+            self._analyses.after_write(testbed)
+
+    def _shortened(self, records: list[RunRecord], notes: list[str]) -> list[RunRecord]:
+        """Our own ids are left, since a run that is collected again must find them."""
+        others = [record for record in records if record.run.source != OWN_SOURCE]
+        short = {
+            (source, long): new
+            for source, long in {(r.run.source, x.benchmark) for r in others for x in r.results}
+            if (new := shortened_id(long)) != long
+            and not has_benchmark(self._database, source, long.id)
+        }
+        if not short:
+            return records
+        notes.append("Ids that were too long were shortened, and end each cut part with its hash.")
+        return [
+            _renamed(
+                record,
+                [short.get((record.run.source, x.benchmark), x.benchmark) for x in record.results],
+            )
+            for record in records
+        ]
+
+    def _told_apart(self, record: RunRecord, claims: _Modules, notes: list[str]) -> RunRecord:
+        """A test's id has its module's folder only if another folder's test had the id first."""
+        run = record.run
+        if run.source != PYTEST_SOURCE or run.id in self._stored_without_folders:
+            return record
+        benchmarks = [self._with_folder(result.benchmark, run, claims) for result in record.results]
+        pairs = zip(benchmarks, record.results, strict=True)
+        for module in sorted(
+            {new.op.partition("::")[0] for new, old in pairs if new != old.benchmark}
+        ):
+            notes.append(
+                f"Tests of {module} have its folder in their ids, since a module of that name in "
+                "another folder has the same tests. If it was only moved, add an alias."
+            )
+        return _renamed(record, benchmarks)
+
+    def _with_folder(self, benchmark: Benchmark, run: Run, claims: _Modules) -> Benchmark:
+        module, _, test = benchmark.op.partition("::")
+        if not (paths := _paths_of(module, run.scope.suites)):
+            return benchmark
+        qualified = replace(benchmark, op=f"{paths[0]}::{test}")
+        name = shortened_id(benchmark).id
+        if firsts := _paths_of(module, self._modules.get(name, ())):
+            is_first = any(_may_be_one(path, first) for path in paths for first in firsts)
+        elif is_first := qualified.id not in self._known:
+            claims[name] = run.scope.suites
+        # Where one file has two modules of a name, its reader has already told their tests apart.
+        return benchmark if is_first or len(paths) > 1 else qualified
+
+    @cached_property
+    def _stored(self) -> dict[int, Run]:
+        return {s.key: s.run for s in self._runs.matching(RunFilter(source=PYTEST_SOURCE))}
+
+    @cached_property
+    def _stored_without_folders(self) -> set[str]:
+        """The runs of a release that kept none. Their files, imported again, must add nothing."""
+        return {run.id for run in self._stored.values() if not run.scope.partial}
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(read_first_runs(self._database, list(self._stored)))
+
+    @cached_property
+    def _modules(self) -> _Modules:
+        """For each id, the modules of the first run that had it and named their folders."""
+        keys = [key for key, run in self._stored.items() if "/" in "".join(run.scope.suites)]
+        firsts = read_first_runs(self._database, keys)
+        return {name: self._stored[key].scope.suites for name, key in firsts.items()}
+
+
+def _paths_of(module: str, suites: Sequence[str]) -> list[str]:
+    return [path for path in suites if path.endswith(f"/{module}")]
+
+
+def _may_be_one(one: str, other: str) -> bool:
+    """A path begins where pytest's root is, so `ops/test_a.py` may be `tests/ops/test_a.py`."""
+    return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")
+
+
+def _renamed(record: RunRecord, benchmarks: Sequence[Benchmark]) -> RunRecord:
+    pairs = zip(record.results, benchmarks, strict=True)
+    return replace(record, results=[replace(result, benchmark=new) for result, new in pairs])
