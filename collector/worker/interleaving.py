@@ -4,9 +4,11 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, fields
+from inspect import isgeneratorfunction
 from itertools import groupby
 from typing import Any
 
+from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Work
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Cuda, Device
@@ -92,6 +94,10 @@ class InterleavedJobs:
         self._device.warm_up()
         room_bytes = _MEMORY_SHARE * self._device.free_bytes()
         for jobs in by_case(self._jobs):
+            # A set-up that yields may be inside a `with`, such as autocast, that others would feel.
+            is_alone = isinstance(jobs[0].case, FunctionOp) and isgeneratorfunction(jobs[0].method)
+            if is_alone:
+                yield from self._sample()
             yield Working(tuple(job.benchmark for job in jobs))
             try:
                 data = CaseData(jobs[0].case, self._device)
@@ -103,6 +109,8 @@ class InterleavedJobs:
                 if sum(prepared.held_bytes for prepared in self._waiting) > room_bytes:
                     yield from self._sample()
                 yield from self._admit(job, data)
+            if is_alone:
+                yield from self._sample()
         yield from self._sample()
 
     def _admit(self, job: Job, data: CaseData) -> Iterator[Working | Result]:

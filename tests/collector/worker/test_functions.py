@@ -296,3 +296,20 @@ def test_a_teardown_runs_once_after_the_last_variant():
 def test_returning_the_answer_in_place_of_a_callable_is_explained():
     (result,) = measured(lambda x: x * x).values()
     assert "returns the callable to time, but this gave ndarray" in result.reason
+
+
+def test_a_context_around_a_yield_holds_for_that_case_alone():
+    seen = set()
+
+    @benchmark(mode=("raise", "call"))
+    def within(device, mode):
+        with np.errstate(over=mode):
+            yield lambda: seen.add((mode, np.geterr()["over"]))
+
+    @benchmark(n=(1, 2))
+    def outside(device, n):
+        return lambda: seen.add((n, np.geterr()["over"]))
+
+    first, last = jobs(outside)
+    list(InterleavedJobs([first, *jobs(within), last], cpu(), Budget(0, 0)))
+    assert seen == {("raise", "raise"), ("call", "call"), (1, "warn"), (2, "warn")}
