@@ -29,6 +29,7 @@ from opwatch.model.errors import BadInput
 from opwatch.model.run import RunRecord
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[\[\]{])")
+_LATE_JSON = re.compile(rb'^\{\s{0,100}"', re.MULTILINE)
 _NOT_TEXT = "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
 _SEE_HELP = "`opwatch import --help` lists those that can be read"
 
@@ -104,6 +105,9 @@ def _recognise_csv(reading: Reading, head: bytes) -> _Found:
             return form or ANY_TABLE, Sheet(reading, header)
         if (names := sum(key[:1].isalpha() for key in header.keys)) > most_names:
             likeliest, most_names = header, names
+    if late := _LATE_JSON.search(head):
+        line = head.count(b"\n", 0, late.start()) + 1
+        raise Unknown("other text comes before its JSON. Remove that text", f"line {line}")
     if likeliest is None:
         raise Unknown(f"it has no header row, and is of no known format. {_SEE_HELP}")
     try:

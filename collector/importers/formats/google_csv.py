@@ -21,7 +21,7 @@ def is_header(header: Header) -> bool:
 
 def read(sheet: Sheet) -> list[ParsedRun]:
     # --benchmark_out begins with the date and the program.
-    above = "".join(sheet.lines_above())
+    above = "".join(sheet.lines_above()).replace('"', "")
     date = re.search(r"^\d{4}-\d\d-\d\d[T ]\d\d:[\d:+Z-]+", above, re.MULTILINE)
     program = re.search(r"^Running ([^\s,;]+)", above, re.MULTILINE)
     columns = {k: at for k in (*_NUMBERS, *_TEXTS) if (at := sheet.header.find(k)) is not None}

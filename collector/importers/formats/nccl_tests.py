@@ -25,6 +25,7 @@ _PLACES = ("out_of_place", "in_place")
 # What `mpirun --tag-output` and `srun --label` put before each line.
 _TAG = r"(?:\[\d+,\d+\]<std\w+>:| *\d+: )"
 _SIGN = re.compile(rf"^(?:\xef\xbb\xbf)?{_TAG}?[ \t]*#[ \t]+(?:nThread \d|size\s+count\s)", re.M)
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|\0")  # colours, and the padding of a shared log file
 _TAGGED = re.compile(_TAG)
 _LOGGED = re.compile(r":\d+:\d+ \[\d+\] .*?NCCL (?:INFO|WARN|TRACE|CALL)")
 _STARTING = re.compile(r"# Collective test starting: (?:\S*/)?(\S+?)(?:_perf\S*)?$")
@@ -57,6 +58,7 @@ class _Test:
     hosts: dict[str, dict[str, str]] = field(default_factory=dict)  # by group and rank
     headings: list[str] = field(default_factory=list)
     rows: list[_Row] = field(default_factory=list)
+    has_ended: bool = False
     found_errors: bool = False
 
     @property
@@ -65,7 +67,9 @@ class _Test:
 
 
 def recognises(head: bytes) -> bool:
-    return bool(_SIGN.search(head.decode("latin-1")))
+    if b"nThread" not in head and b"busbw" not in head:
+        return False
+    return bool(_SIGN.search(_CONTROLS.sub("", head.decode("latin-1")).replace("\r", "\n")))
 
 
 def read(reading: Reading) -> list[ParsedRun]:
@@ -74,6 +78,8 @@ def read(reading: Reading) -> list[ParsedRun]:
         log.add(line, number)
     found = defaultdict[Benchmark, list[Result]](list)
     for test in (test for test in log.tests if test.rows):
+        if test.has_ended and not any(row.places for row in test.rows):
+            raise Flaw("its rows do not fit the headings above them", f"line {test.rows[0].line}")
         name = test.name or reading.options.benchmark or _unnamed(test, reading)
         for row in test.rows:
             for result in _results(name, test, row):
@@ -105,7 +111,8 @@ class _Log:
         """Leave out NCCL's log. A row is printed in pieces, and a log line may come between two."""
         begun, number = "", 0
         for number, raw in enumerate(text_lines(reading.file), start=1):
-            line = raw[tag.end() if (tag := _TAGGED.match(raw)) else 0 : _LONGEST_LINE]
+            line = _CONTROLS.sub("", raw)[:_LONGEST_LINE]
+            line = line[tag.end() :] if (tag := _TAGGED.match(line)) else line
             if not self.version and (version := _VERSION.search(line)):
                 self.version = ".".join(str(int(part)) for part in version.groups() if part)
             if logged := _LOGGED.search(line):
@@ -146,7 +153,7 @@ class _Log:
         elif line.startswith("# size count"):
             test.headings = [word for word in line.split()[1:] if word != "timestamp"]
         elif line.startswith("# Out of bounds values"):
-            test.found_errors = line.endswith("FAILED")
+            test.has_ended, test.found_errors = True, line.endswith("FAILED")
 
 
 def _row(cells: list[str], headings: list[str], line: int) -> _Row:
@@ -206,8 +213,10 @@ def _results(name: str, test: _Test, row: _Row) -> Iterator[Result]:
     known = {axis: value for axis, value in axes.items() if value is not None}
     for index, place in enumerate(_PLACES):
         benchmark = Benchmark.of(name, known, place, test.knobs)
-        if not row.places:
+        if not row.places and row is test.rows[-1] and not test.has_ended:
             yield Result(benchmark, Status.FAILED, "the test stopped at this size")
+        elif not row.places:
+            yield Result(benchmark, Status.SKIPPED, "other output broke into its row")
         elif reason := _wrong(row.places[index], test):
             yield Result(benchmark, Status.WRONG, reason)
         elif "cputime" in row.places[index]:

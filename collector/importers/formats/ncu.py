@@ -62,7 +62,8 @@ def is_log(head: bytes) -> bool:
 
 def is_header(header: Header) -> bool:
     is_long = header.has("metric_name", "metric_unit", "metric_value")
-    return header.has("id", "kernel_name") and (is_long or any("__" in n for n in header.names))
+    is_raw = any("__" in name for name in header.names) or header.has("gpu_time_duration_sum")
+    return header.has("id", "kernel_name") and (is_long or is_raw)
 
 
 def read(sheet: Sheet) -> list[ParsedRun]:

@@ -58,7 +58,7 @@ def read(document: Document) -> list[ParsedRun]:
         ParsedRun(
             SOURCE,
             list(_told_apart(found)),
-            gpu=devices[index]["name"].text() if index in devices else CPU_PREFIX,
+            gpu=devices[index]["name"].optional_text() if index in devices else CPU_PREFIX,
             environment={"nvbench": version},
             labels={"device": index} if index in devices else {},
             scope=Scope(tuple(program), partial=not program or _is_filtered(meta["argv"])),

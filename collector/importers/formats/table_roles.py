@@ -136,7 +136,7 @@ def find_roles(header: Header, options: ImportOptions) -> Roles:
             "no column is a time such as device_us. Give --column device=HEADER (or host, wall), "
             "or for a row for each metric, --column metric=HEADER and --column value=HEADER",
         )
-    return Roles(single, params, _times(header, times, mapped, options.unit), {})
+    return Roles(single, params, _times(header, times, mapped, options), {})
 
 
 def _columns_of(roles: Sequence[str], header: Header, mapped: _Mapped) -> dict[str, int]:
@@ -157,6 +157,11 @@ def _named_times(header: Header) -> list[tuple[str, int]]:
     times = [(key, column) for column, key in enumerate(header.keys) if _metric(key)]
     # Beside a column that is surely a time, a bare `host` or `device` holds names.
     return [(key, column) for key, column in times if key not in _METRICS] or times
+
+
+def _takes_the_rest(options: ImportOptions) -> bool:
+    """Then even one column is a variant, so that a second one, added later, renames nothing."""
+    return any(name == _THE_REST for _, name in options.columns)
 
 
 def _unit_columns(header: Header, column: int, mapped: _Mapped) -> list[int]:
@@ -182,16 +187,16 @@ def _values(header: Header, mapped: _Mapped, options: ImportOptions) -> dict[str
                 f"{lack}. Give --column unit=HEADER{'' if units else ' or --unit'}"
             )
         own = {"value": column} | ({"unit": units[0]} if units else {})
-        variants[name if len(columns) > 1 else ""] = shared | own
+        variants[name if len(columns) > 1 or _takes_the_rest(options) else ""] = shared | own
     if len(variants) < len(columns):
         raise header.lacking("two columns of values have one name. Import one at a time")
     return variants
 
 
 def _times(
-    header: Header, times: _Mapped, mapped: _Mapped, given: str | None
+    header: Header, times: _Mapped, mapped: _Mapped, options: ImportOptions
 ) -> dict[str, list[TimeColumn]]:
-    found = []
+    found, given = [], options.unit
     for role, column in times:
         name, line = header.names[column], f"line {header.line}"
         own = split_unit(header.keys[column])[1] or split_unit(role)[1]
@@ -202,7 +207,7 @@ def _times(
         if not (own or units or given):
             raise Flaw(f"the column {name} names no unit. Give --unit ns, us, ms or s", line)
         found.append(TimeColumn(column, _metric(role) or WALL, own, units))
-    if len({time.metric for time in found}) == len(found):
+    if len({time.metric for time in found}) == len(found) and not _takes_the_rest(options):
         return {"": found}
     # Without its unit, so that a table which moves from ms to us keeps its history.
     variants = {split_unit(header.keys[time.column])[0]: [time] for time in found}

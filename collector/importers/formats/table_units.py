@@ -1,6 +1,7 @@
 """The unit of a table's column: in its header, in another column, or given by the user."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 
 from opwatch.collector.importers.parsing.cells import tidy_or_empty, unit_named
@@ -39,6 +40,7 @@ def unit_columns(header: Header, column: int, taken: Collection[int]) -> list[in
 
 def name_and_unit(name: str) -> tuple[str, str | None]:
     """`Torch (GB/s)` is `torch` and `GB/s`. `Torch (compiled)` has no unit."""
+    name = unicodedata.normalize("NFKC", name)
     label = _LABEL.search(name)
     if label and (is_known_unit(unit := "".join(label.groups(""))) or not unit):
         return header_key(name[: label.start()]), unit or None

@@ -33,7 +33,10 @@ _AXES = ("label", "num_prompts", "request_rate", "max_concurrency", "burstiness"
 _RAMP = ("ramp_up_strategy", "ramp_up_start_rps", "ramp_up_end_rps")
 _DEFAULTS = {"burstiness": "1", "request_rate": "inf"}
 _RUN_KEYS = ("testbed", "gpu", "commit", "branch")
-_OWN_TEXTS = ("date", "endpoint_type", "backend", "model_id", "tokenizer_id")
+_OWN_KEYS = re.compile(
+    r"date|endpoint_type|backend|model_id|tokenizer_id|duration|completed|failed|rtfx|"
+    r"(?:total|num|max)_\w*(?:tokens|requests)|.*_(?:ms|put|per_s|per_second|time|latency)"
+)
 _FIRST_OF_LINES = re.compile(rb'\{"date": "[\d-]+", "(?:endpoint_type|backend)": ')
 
 
@@ -124,7 +127,7 @@ def _run(document: Document, result: Result) -> list[ParsedRun]:
     given = {
         key: Node(value).optional_text()
         for key, value in document.value.items()
-        if isinstance(value, str) and key not in (*_OWN_TEXTS, *_AXES, *_RAMP)
+        if isinstance(value, str) and key not in (*_AXES, *_RAMP) and not _OWN_KEYS.fullmatch(key)
     }
     testbed, gpu, commit, branch = (given.pop(key, None) for key in _RUN_KEYS)
     when, scope = document.time(document["date"]), Scope(partial=True)

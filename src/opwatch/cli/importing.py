@@ -213,7 +213,7 @@ def import_files(
     for note in summary.notes():
         say(note)
     if summary.has_rows:
-        print_table(summary.table(), form)
+        print_table(summary.table(), form, summary.for_people())
         say(summary.sentence())
     if summary.refused:
         raise typer.Exit(BadInput.exit_code)

@@ -26,6 +26,7 @@ VALUES = st.recursive(
         (b"", "it is empty"),
         ("Dear all\n", "no known format"),
         ('{"a": 1}', "no known format"),
+        ("Saving, please wait\n" + text_of("google.json"), "line 2: other text comes before"),
         ("[{}]", "this JSON is a list"),
         ('{"a": [1,\n\n2,]\n}', "line 3: not valid JSON"),
         ('{"a": 1}\n{"a": 1}', "line 2: not valid JSON: more text follows"),

@@ -91,6 +91,12 @@ def test_a_test_that_stopped_fails_at_that_size_and_keeps_the_rest(saved):
     assert (results[at(2**20)].wall_s, results[at(2**30)].status) == (us(64), Status.FAILED)
 
 
+def test_a_row_that_other_output_broke_into_is_no_failure(saved):
+    results = by_id(only(saved(LOG.replace("-1    32.00", "-1 warning: low memory\n    32.00"))))
+    assert (results[at(1024)].status, results[at(2**20)].wall_s) == (Status.SKIPPED, us(64))
+    assert "do not fit the headings" in refusal(saved(LOG.replace("redop", "redop other")))
+
+
 def test_later_columns_are_passed_over_and_a_timestamp_dates_the_run(saved):
     text = re.sub("#wrong(?=\n)", "#wrong i_max timestamp", LOG).replace("g     t", "g i_max t")
     text = re.sub(r"(?m)^((?: +\S+){9})(.*)$", r"\1 9.5\2 9.5 2026-03-14 03:10:00", text)

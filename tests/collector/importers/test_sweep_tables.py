@@ -34,6 +34,13 @@ def test_tritons_older_table_needs_its_unit_and_has_the_same_ids(saved):
     assert times.results[1].device_s == us(700.25)
 
 
+def test_a_table_of_one_line_has_the_ids_that_it_will_have_beside_a_second(saved):
+    for role in ("value", "device"):
+        path = saved("N,Triton (ms)\n256.000000,1.5\n")
+        record = only(path, columns=("param=N", f"{role}=*"), benchmark="softmax")
+        assert list(by_id(record)) == ["softmax[n=256]/triton"]
+
+
 def test_a_rate_is_never_read_as_a_time():
     assert "is in GB/s, which is no time" in refusal(
         "softmax.csv", columns=("param=N", "device=*"), unit="ms"

@@ -11,7 +11,8 @@ from opwatch.model.run import RunRecord
 from opwatch.model.stored import Addition
 from opwatch.model.units import counted, listed
 
-_FILES_NAMED = 5
+_FILES_NAMED = 3
+_MOST_ROWS = 40
 
 
 def _detail_notes(additions: Sequence[Addition]) -> list[str]:
@@ -102,6 +103,18 @@ class ImportSummary:
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self._rows)
+
+    def for_people(self) -> pd.DataFrame:
+        """A folder may hold years of nights, so past a screenful each origin gets one row."""
+        table = self.table()
+        if len(table) <= _MOST_ROWS:
+            return table
+        origin = [name for name in ("source", "testbed", "gpu", "workload") if name in table]
+        table["until"] = table["until"].where(table["until"].notna(), table["started_at"])
+        sums = {name: (name, "sum") for name in self._sums}
+        spans = {"started_at": ("started_at", "min"), "until": ("until", "max")}
+        grouped = table.groupby(origin, dropna=False, sort=False)
+        return grouped.agg(files=("file", "size"), **spans, **sums).reset_index()
 
     def sentence(self) -> str:
         sums = self._sums
