@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opwatch.analysis.profiles.lengths import common_ratio, steps_like
 from opwatch.model.metric import DEVICE, HOST, Metric
@@ -24,9 +24,9 @@ class _Total:
 def account(before: Profile, after: Profile) -> ProfileDiff:
     assumed = None
     if after.steps and not before.steps:
-        before = over_steps(before, assumed := steps_like(before, after))
+        before = _one_step(before, assumed := steps_like(before, after))
     elif before.steps and not after.steps:
-        after = over_steps(after, assumed := steps_like(after, before))
+        after = _one_step(after, assumed := steps_like(after, before))
     metric = DEVICE if before.device_s or after.device_s else HOST
     old, new = ({op.name: op for op in profile.ops} for profile in (before, after))
     sides = [before.ops, after.ops]
@@ -41,6 +41,11 @@ def account(before: Profile, after: Profile) -> ProfileDiff:
         moves.append(move)
     ratio = None if before.steps else common_ratio(before, after)
     return ProfileDiff(before, after, metric, _ranked(moves), assumed, ratio)
+
+
+def _one_step(profile: Profile, steps: float) -> Profile:
+    """With no marks its timeline may take in start-up, so it gives no step time."""
+    return replace(over_steps(profile, steps), step_s=None)
 
 
 def _total(cost: Cost | OpCost, metric: Metric) -> _Total:

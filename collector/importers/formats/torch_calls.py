@@ -18,6 +18,7 @@ Integers = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 _ROWS_AT_ONCE = 50_000
+_DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,8 @@ class Work:
 
     @property
     def is_untimed(self) -> Bools:
-        """CUPTI writes zeros where it lost a record's timestamps."""
-        return np.asarray((self.start <= 0) & (self.duration == 0))
+        """A timestamp that was lost is 0. With only its start lost, a record lasts for months."""
+        return np.asarray((self.start <= 0) & ((self.duration == 0) | (self.duration > _DAY)))
 
 
 def attribute(events: Events) -> tuple[Calls, Work]:

@@ -159,7 +159,7 @@ def _times(event: dict[str, Any]) -> tuple[int, int]:
     """Its start and duration. Traces are in microseconds, whatever `displayTimeUnit` says."""
     start, duration = event["ts"], event["dur"]
     # Whole microseconds since 1970 are too large for a float to hold in nanoseconds.
-    start = start * 1000 if isinstance(start, int) else round(float(start) * 1000)
+    start = int(real) * 1000 if (real := float(start)).is_integer() else round(real * 1000)
     # An event still open when the trace ended may have a negative duration.
     duration = round(float(duration) * 1000)
     return start, duration if duration > 0 else 0

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opwatch.collector.importers.formats.op_totals import OpTotal
 from opwatch.collector.importers.formats.torch_calls import Bools, Calls, Integers, Work, at_rows
@@ -19,7 +21,9 @@ _SHAPES_KEPT = 500  # of one op
 
 def with_estimates(events: Events, calls: Calls, work: Work) -> Work:
     """Give untimed work the mean of its like: that kernel in the same op and shapes, or in any."""
-    untimed, durations = work.is_untimed, work.duration.copy()
+    untimed = work.is_untimed
+    recorded = np.where(untimed, 0, work.duration)
+    durations = recorded.copy()
     lacking, op = untimed.copy(), at_rows(calls.name, work.owner)
     _, names = np.unique([name for _, name, *_ in events.configurations], return_inverse=True)
     kernel, shapes = work.configuration, at_rows(calls.shapes, work.owner)
@@ -27,7 +31,7 @@ def with_estimates(events: Events, calls: Calls, work: Work) -> Work:
         _, groups = np.unique(_packed(likeness), return_inverse=True)
         known = np.bincount(groups, ~untimed)[groups]
         rows = lacking & (known > 0)
-        durations[rows] = np.round(np.bincount(groups, work.duration)[groups[rows]] / known[rows])
+        durations[rows] = np.round(np.bincount(groups, recorded)[groups[rows]] / known[rows])
         lacking &= ~rows
     return replace(work, duration=durations)
 
@@ -60,7 +64,7 @@ def step_costs(events: Events, calls: Calls, work: Work, steps: Steps) -> tuple[
     if events.shapes:
         owned = launched & (work.owner != NONE)
         on_device = np.bincount(work.owner[owned], work.duration[owned], len(calls.name))
-        columns = calls.is_call, on_device.astype(np.int64), calls.self_time
+        columns = calls.is_call, on_device, calls.self_time
         for name, which, count, device, host in _sums((calls.name, calls.shapes), called, *columns):
             shapes[names[name]].append(Cost(spelled[which], count, device / 1e9, host / 1e9))
     totals = op_totals(events, calls, work, steps)
@@ -85,13 +89,13 @@ def _chosen(calls: Calls, work: Work, steps: Steps | None) -> tuple[Bools, Bools
 
 
 def _sums(
-    keys: Sequence[Integers], chosen: Bools, *columns: Integers | Bools
+    keys: Sequence[Integers], chosen: Bools, *columns: NDArray[Any]
 ) -> Iterator[tuple[int, ...]]:
     """For each combination of keys among the chosen rows, in order: the keys, then the sums."""
     keys = [key[chosen] for key in keys]
     _, firsts, groups = np.unique(_packed(keys), return_index=True, return_inverse=True)
-    sums = (np.bincount(groups, column[chosen]).astype(np.int64) for column in columns)
-    return zip(*(each.tolist() for each in (*(key[firsts] for key in keys), *sums)), strict=True)
+    sums = (map(int, np.bincount(groups, column[chosen]).tolist()) for column in columns)
+    return zip(*(key[firsts].tolist() for key in keys), *sums, strict=True)
 
 
 def _packed(keys: Sequence[Integers]) -> Integers:

@@ -76,13 +76,14 @@ def _notes(recorded: Work, work: Work, steps: Steps) -> list[str]:
     notes = []
     if untimed := int(recorded.is_untimed.sum()):
         unknown = int(work.is_untimed.sum())
-        left_out = f", except {unknown:,} that have none and were left out" if unknown else ""
+        left_out = f", except {unknown:,} with none, which add no time" if unknown else ""
         notes.append(
             f"It has no timestamps for {untimed:,} of {counted(len(work.start), 'GPU record')}. "
             f"Each was given the mean time of the same kernel's other records{left_out}. "
             "The breakdown counts them as idle."
         )
-    outside = work.duration[~steps.hold(work.launched)].sum() / max(work.duration.sum(), 1)
+    durations = work.duration.astype(float)
+    outside = durations[~steps.hold(work.launched)].sum() / max(durations.sum(), 1)
     if outside >= _NOTABLE_OUTSIDE:
         notes.append(
             f"{outside:.0%} of its device time was launched outside its marked steps, and is not "

@@ -75,7 +75,8 @@ def test_the_steps_option_divides_only_a_profile_that_marks_none(saved):
 def test_records_without_timestamps_are_unknown_and_not_zero(saved):
     document = trace([Call("aten::mm", 100, 4), Call("aten::mm", 900, dims=[[9]]), Call("lost")], 1)
     for index in (2, 3, 5):
-        kernels_of(document)[index].update(ts=0, dur=0)
+        lost = kernels_of(document)[index]
+        lost.update(ts=0, dur=lost["ts"] + 100 if index == 3 else 0)
     imported = read(saved(document))
     (record,) = imported.records
     assert {s.name: s.device_s for s in ops_of(record)["aten::mm"].shapes} == {
@@ -180,3 +181,12 @@ def test_the_corpus_trace_of_a_graph_on_a_gpu_with_no_name(corpus):
     record = only(corpus / "results/torch_profiler/vllm_graph_no_gpu_name.json.gz")
     assert (record.run.testbed.model, record.profile.device_s) == ("", us(10_717.7, rel=1e-5))
     assert sum(kernel.calls for op in record.profile.ops for kernel in op.kernels) == 434
+
+
+@pytest.mark.parametrize("spelled", [float, str])
+def test_whole_microseconds_are_exact_however_they_are_spelled(saved, spelled):
+    document = trace(MODEL)
+    expected = only(saved(document))
+    for each in document["traceEvents"]:
+        each["ts"] = spelled(each["ts"])
+    assert only(saved(document)) == expected

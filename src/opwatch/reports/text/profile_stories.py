@@ -81,8 +81,8 @@ def summary_lines(profile: Profile) -> list[str]:
 def fairness_line(diff: ProfileDiff) -> str:
     if diff.assumed_steps:
         return (
-            "Only one side says how many steps it has. Going by its calls, the other was taken to "
-            f"have {diff.assumed_steps:g}."
+            "Only one side says how many steps it has. The other was taken to have "
+            f"{diff.assumed_steps:g}, from the calls of the ops that they share."
         )
     if diff.call_ratio:
         return (
