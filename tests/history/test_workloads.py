@@ -126,3 +126,10 @@ def test_a_script_may_name_its_workload(sqlite_history):
     with sqlite_history.run(workload="llama") as run:
         run.log("decode", "wall", 0.5)
     assert sqlite_history.measurements(workload="llama")["workload"].tolist() == ["llama"]
+
+
+def test_an_op_whose_id_is_shortened_keeps_its_total(sqlite_history, tmp_path):
+    file = write(tmp_path / "trace.json", trace([Call("x" * 20_000, 70, 2, kernel="k")]))
+    sqlite_history.intake().store(read_file(file, ImportOptions("")).records, [])
+    table = sqlite_history.measurements(k="x*").set_index("metric")
+    assert table["value"]["device_per_step"] == pytest.approx(140e-6)

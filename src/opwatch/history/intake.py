@@ -123,5 +123,10 @@ def _may_be_one(one: str, other: str) -> bool:
 
 
 def _renamed(record: RunRecord, benchmarks: Sequence[Benchmark]) -> RunRecord:
-    pairs = zip(record.results, benchmarks, strict=True)
+    """A profile's ops are renamed with their results, which take their totals from them."""
+    pairs = list(zip(record.results, benchmarks, strict=True))
+    if profile := record.profile:
+        ids = {result.benchmark.id: new.id for result, new in pairs}
+        ops = tuple(replace(op, name=ids.get(op.name, op.name)) for op in profile.ops)
+        record = replace(record, profile=replace(profile, ops=ops))
     return replace(record, results=[replace(result, benchmark=new) for result, new in pairs])
