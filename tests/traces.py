@@ -16,6 +16,7 @@ class Call:
     times: int = 1
     kernel: str | None = None
     dims: list | None = None
+    host_us: int = 8
     redispatched: bool = False  # the op is recorded inside itself
 
 
@@ -32,13 +33,13 @@ def trace(calls, steps=2, night=0, marked=True, pause_us=10, rank=None, ranks=8,
         for call in [each for each in calls for _ in range(each.times)]:
             shapes = {"Input Dims": call.dims, "Input type": ["float"] * 9} if call.dims else {}
             link = {"correlation": len(events) + 1}
-            events.append(event("cpu_op", call.op, now, 8, **shapes))
+            events.append(event("cpu_op", call.op, now, call.host_us, **shapes))
             if call.redispatched:
                 events.append(event("cpu_op", call.op, now + 1, 6))
             events.append(event("cuda_runtime", "cudaLaunchKernel", now + 2, 3, **link))
             name = call.kernel or f"{call.op.rpartition(':')[2]}_kernel"
             events.append(event("kernel", name, now + 5, call.us, 7, device=0, **link))
-            now += 10 + round(call.us)
+            now += 2 + call.host_us + round(call.us)
         now += round(pause_us)
         if marked:
             mark = f"ProfilerStep#{first_step + step}"

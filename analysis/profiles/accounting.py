@@ -21,13 +21,14 @@ class _Total:
     time_s: float = 0.0
 
 
-def account(before: Profile, after: Profile) -> ProfileDiff:
+def account(before: Profile, after: Profile, on_host: bool = False) -> ProfileDiff:
+    """Account for device time, or for host time if asked or if neither side has any other."""
     assumed = None
     if after.steps and not before.steps:
         before = _one_step(before, assumed := steps_like(before, after))
     elif before.steps and not after.steps:
         after = _one_step(after, assumed := steps_like(after, before))
-    metric = DEVICE if before.device_s or after.device_s else HOST
+    metric = HOST if on_host or not (before.device_s or after.device_s) else DEVICE
     old, new = ({op.name: op for op in profile.ops} for profile in (before, after))
     sides = [before.ops, after.ops]
     has_kernels = metric == DEVICE and all(any(op.kernels for op in ops) for ops in sides)
@@ -37,8 +38,7 @@ def account(before: Profile, after: Profile) -> ProfileDiff:
         first, second = old.get(name, OpCost(name)), new.get(name, OpCost(name))
         kernels = _moves(first.kernels, second.kernels, metric) if has_kernels else ()
         shapes = _moves(first.shapes, second.shapes, metric) if has_shapes else ()
-        move = _move(name, _total(first, metric), _total(second, metric), kernels, shapes)
-        moves.append(move)
+        moves.append(_move(name, _total(first, metric), _total(second, metric), kernels, shapes))
     ratio = None if before.steps else common_ratio(before, after)
     return ProfileDiff(before, after, metric, _ranked(moves), assumed, ratio)
 
@@ -96,10 +96,8 @@ def _parts(
     went = sum(kernel.before_s for kernel in kernels if kernel.why is Why.GONE)
     if max(came, went) > max(abs(rest) / 2, noise) and ((came and went) or abs(rest) > noise):
         return *counted, (Why.OTHER_KERNEL, rest)
-    return *counted, (
-        Why.SAME if abs(rest) <= noise else Why.SLOWER if rest > 0 else Why.FASTER,
-        rest,
-    )
+    why = Why.SAME if abs(rest) <= noise else Why.SLOWER if rest > 0 else Why.FASTER
+    return *counted, (why, rest)
 
 
 def _alike(parts: Sequence[Move]) -> list[tuple[_Total, _Total]]:

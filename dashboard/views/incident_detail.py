@@ -65,9 +65,17 @@ def draw(visit: Visit) -> None:
             text.write(text.tag("b", "Prove the cause there"))
             text.command(command)
     if detail.diff:
-        with text.heading("What accounts for the change", "For one step, op by op."):
+        with text.heading(
+            "What accounts for the change", f"In {detail.diff.metric.label()}, for one step."
+        ):
             good, bad = detail.explanation.last_good, detail.explanation.first_bad
-            link(Page.PROFILES, "Down to kernels", run=bad.id, before=good.id)
+            link(
+                Page.PROFILES,
+                "Down to kernels",
+                run=bad.id,
+                before=good.id,
+                by=detail.diff.metric.name,
+            )
         waterfall(detail.diff.ops, "ops", letters=70).draw()
     origin = Origin.of(incident)
     if (finding := _benchmarks(visit, detail, origin)) is not None:

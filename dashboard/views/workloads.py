@@ -12,7 +12,7 @@ from opwatch.dashboard.text import Tile
 from opwatch.dashboard.visit import Visit
 from opwatch.history.profiles import diff_runs
 from opwatch.history.runs import Origin
-from opwatch.model.metric import PER_STEP
+from opwatch.model.metric import HOST, PER_STEP
 from opwatch.model.profile import PROFILE_SOURCES, STEP, Profile
 from opwatch.model.profile_diff import Move, ProfileDiff, Why
 from opwatch.model.profile_words import extent
@@ -28,7 +28,7 @@ def draw(visit: Visit) -> None:
     top = text.title_row()
     with top.controls:
         origin = pickers.pick_origin(
-            visit, clears=["before", "op"], prefer=lambda one: one.source in PROFILE_SOURCES
+            visit, clears=["before", "by", "op"], prefer=lambda one: one.source in PROFILE_SOURCES
         )
     if origin.source not in PROFILE_SOURCES:
         with top.words:
@@ -50,18 +50,21 @@ def draw(visit: Visit) -> None:
         text.write(text.muted("It is the only profile here, so there is no change to account for."))
         link(Page.STATS, "Its ops", run=after.run.id)
         return
-    diff = visit.read(origin.testbed, diff_runs, visit.history.measured, before, after)
+    on_host = url.get("by") == HOST.name
+    diff = visit.read(origin.testbed, diff_runs, visit.history.measured, before, after, on_host)
     _tiles(diff.after, diff.before)
     if caveat := stories.fairness_line(diff):
         text.notice("Are these comparable?", caveat, "warn")
     left, right = st.columns([3, 2], gap="large")
     with left:
         with text.heading("What accounts for the change"):
-            if profile.step_s:
-                where = pickers.origin_parameters(visit, origin)
-                link(Page.HISTORY, "The step's history", benchmark=STEP.id, **where)
+            if profile.device_s and profile.host_s:
+                url.switch("By", "by", {"device": "Device", "host": "Host"}, clears=["op"])
         charts.waterfall(diff.ops, "ops").draw()
         text.write(text.muted(stories.reasons_line(diff)))
+        if profile.step_s:
+            where = pickers.origin_parameters(visit, origin)
+            link(Page.HISTORY, "The step's history", benchmark=STEP.id, **where)
     with right:
         _breakdown({"Baseline": diff.before, "This run": diff.after})
     if op := _choose_op(diff):
@@ -135,7 +138,7 @@ def _one_op(visit: Visit, origin: Origin, diff: ProfileDiff, op: Move) -> None:
 
 def _parts(diff: ProfileDiff, op: Move, moves: Sequence[Move], part: str, what: str) -> None:
     if not moves:
-        text.heading(f"Its {what}", "These two profiles do not both record them.")
+        text.heading(f"Its {what}", f"Its {diff.metric.label()} is not recorded by {what}.")
         return
     with text.heading(f"Its {what}"):
         tables.download(part, parts_table(diff, part, [(op, own) for own in moves]))

@@ -133,3 +133,12 @@ def test_an_op_whose_id_is_shortened_keeps_its_total(sqlite_history, tmp_path):
     sqlite_history.intake().store(read_file(file, ImportOptions("")).records, [])
     table = sqlite_history.measurements(k="x*").set_index("metric")
     assert table["value"]["device_per_step"] == pytest.approx(140e-6)
+
+
+def test_a_step_that_the_host_holds_up_gets_a_diff_of_host_time(sqlite_history, nights):
+    sqlite_history.store(nights(fill=Call("aten::fill_", 1, host_us=400)))
+    (incident,) = sqlite_history.incidents.ranked()
+    story = story_lines(sqlite_history.incidents.detail(incident.number))
+    assert cause(incident.summary) == "slower calls: aten::fill_"
+    assert "aten::fill_: +392 us, slower calls." in story
+    assert story[-1].endswith("--host")

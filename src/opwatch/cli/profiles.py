@@ -27,6 +27,7 @@ _SIDE = "A profile's file, a folder of its ranks or reports, or a stored run suc
 def diff(
     before: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
     after: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    on_host: Annotated[bool, typer.Option("--host", help="Account for host time instead.")] = False,
     kernels: Annotated[bool, typer.Option("--kernels", help="A row for each kernel.")] = False,
     shapes: Annotated[
         bool, typer.Option("--shapes", help="A row for each set of input shapes.")
@@ -64,14 +65,14 @@ def diff(
     from opwatch.reports.tables.profile_tables import moves_table, parts_table
     from opwatch.reports.text import profile_stories as stories
 
-    if kernels and shapes:
-        raise BadInput("Give --kernels or --shapes, not both.")
+    if kernels and (shapes or on_host):
+        raise BadInput("--kernels goes with neither --shapes nor --host.")
     if steps and steps[2:]:
         raise BadInput("Give --steps once for both sides, or once for each.")
     counts = (steps[0], steps[-1]) if steps else (None, None)
     among = RunChoice(None, testbed, source, workload=workload)
     old, new = read_sides([before, after], counts, among, db, config)
-    found = diff_sides(old, new)
+    found = diff_sides(old, new, on_host)
     table, below = moves_table(found.ops, found), stories.detail_tables(found)
     if kernels or shapes:
         table, below = parts_table(found, "kernel" if kernels else "shapes"), []
@@ -90,6 +91,7 @@ def breakdown(
     given: Annotated[str, typer.Argument(metavar="PROFILE", help=_SIDE)] = "latest",
     steps: StepsOption = None,
     testbed: TestbedFilter = None,
+    source: SourceFilter = None,
     workload: WorkloadFilter = None,
     form: FormatOption = Format.TABLE,
     db: DbOption = None,
@@ -108,7 +110,7 @@ def breakdown(
     from opwatch.reports.tables.profile_tables import breakdown_for_people, breakdown_table
     from opwatch.reports.text.profile_stories import summary_lines
 
-    among = RunChoice(None, testbed, workload=workload)
+    among = RunChoice(None, testbed, source, workload=workload)
     (side,) = read_sides([given], [steps], among, db, config)
     profile = side.profile
     if not profile.breakdowns:

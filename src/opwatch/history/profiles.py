@@ -9,6 +9,7 @@ from opwatch.model.derived import DerivedIncident
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import Explanation
 from opwatch.model.finding import Finding
+from opwatch.model.metric import HOST, HOST_PER_STEP, WALL
 from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.profile_diff import ProfileDiff
 from opwatch.model.stored import StoredRun
@@ -32,11 +33,13 @@ def choose_profile(measured: Measured, choice: RunChoice) -> StoredRun:
     return found[-1]
 
 
-def diff_runs(measured: Measured, before: StoredRun, after: StoredRun) -> ProfileDiff:
+def diff_runs(
+    measured: Measured, before: StoredRun, after: StoredRun, on_host: bool = False
+) -> ProfileDiff:
     # Not at the top: a `check` with nothing to tell should not wait for NumPy.
     from opwatch.analysis.profiles.accounting import account
 
-    return account(measured.profile(before), measured.profile(after))
+    return account(measured.profile(before), measured.profile(after), on_host)
 
 
 def incident_diff(
@@ -46,7 +49,14 @@ def incident_diff(
     if sides[0].source not in PROFILE_SOURCES or worst.metric is None:
         return None
     before, after = (measured.runs.with_id(run.id) for run in sides)
-    return diff_runs(measured, before, after) if before and after else None
+    if not (before and after):
+        return None
+    diff = diff_runs(measured, before, after, on_host=worst.metric in (HOST, HOST_PER_STEP))
+    # A step can change because the GPU waits longer for the host's ops, or less long.
+    if worst.metric == WALL and abs(diff.change_s) < abs(worst.lost_s) / 2:
+        on_host = diff_runs(measured, before, after, on_host=True)
+        return on_host if abs(on_host.change_s) > abs(worst.lost_s) / 2 else diff
+    return diff
 
 
 def with_culprits(measured: Measured, derived: DerivedIncident) -> DerivedIncident:

@@ -58,7 +58,7 @@ class Culprit:
 class ProfileDiff:
     before: Profile
     after: Profile
-    metric: Metric  # device time, or host time where neither side has any
+    metric: Metric  # device time or host time
     ops: tuple[Move, ...]  # the largest change first
     assumed_steps: float | None = None  # of the one side that marks none, told from its calls
     call_ratio: float | None = None  # neither marks steps, and nearly every op has this ratio

@@ -56,15 +56,16 @@ def read_sides(
     return [_over(sides[name], count) for name, count in zip(names, steps, strict=True)]
 
 
-def diff_sides(before: Side, after: Side) -> ProfileDiff:
+def diff_sides(before: Side, after: Side, on_host: bool = False) -> ProfileDiff:
     if before.run.source != after.run.source:
         raise BadInput(
             f"One side was measured by {before.run.source} and the other by {after.run.source}. "
             "Two tools name and time their ops differently, so they are not compared."
         )
-    found = account(before.profile, after.profile)
+    found = account(before.profile, after.profile, on_host)
     if not found.ops:
-        raise BadInput("Neither side has a device time or a host time. Use `opwatch compare`.")
+        lacking = "a host time" if on_host else "a device time or a host time"
+        raise BadInput(f"Neither side has {lacking}. `opwatch compare` takes any metric.")
     return found
 
 

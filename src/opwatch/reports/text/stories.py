@@ -8,10 +8,10 @@ from opwatch.model.explanation import Trait, proper_name
 from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.health import ENOUGH_RUNS, Health
 from opwatch.model.incident import Choice, Decision, IncidentDetail, Peer
+from opwatch.model.metric import HOST
 from opwatch.model.run import Run
 from opwatch.model.units import counted, format_change, format_instant, listed
 from opwatch.reports.text.causes import how_it_moved
-from opwatch.reports.text.profile_stories import diff_lines, op_lines
 
 _DECIDED = {
     Choice.INVESTIGATING: "Being investigated",
@@ -196,10 +196,14 @@ def _what_changed(detail: IncidentDetail) -> Iterator[str]:
 
 def _account(detail: IncidentDetail) -> Iterator[str]:
     if diff := detail.diff:
+        # Not at the top: a `check` with no profile to tell of should not wait for pandas.
+        from opwatch.reports.text.profile_stories import diff_lines, op_lines
+
         yield from diff_lines(diff)
         yield from op_lines(diff)
-        runs = detail.explanation.last_good, detail.explanation.first_bad
-        yield f"The whole account: {shlex.join(['opwatch', 'diff', *(r.short_id for r in runs)])}"
+        runs = detail.explanation.last_good.short_id, detail.explanation.first_bad.short_id
+        option = " --host" if diff.metric == HOST else ""
+        yield f"The whole account: opwatch diff {shlex.join(runs)}{option}"
 
 
 def run_phrase(run: Run) -> str:
