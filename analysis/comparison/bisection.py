@@ -20,20 +20,23 @@ from opwatch.analysis.series import passes
 from opwatch.model.comparison import Difference, Verdict
 from opwatch.model.experiment import Candidate, Culprit, Found, Paired, Trial
 from opwatch.model.result import Status
+from opwatch.model.rules import Rules
 from opwatch.model.units import format_change
 
 MOST_CANDIDATES = 10_000  # the table of who descends from whom grows with the square
-PAIRS_IN_A_PROBE = 2
+# Fewer than `ab` takes, since the ends, the probes and the parent must all agree.
+PAIRS_TO_REPRODUCE, PAIRS_TO_CONFIRM = 3, 4
 
 # Bad means this share of the whole change. Under a half, so that of two like steps the first wins.
 _BAD_FROM = 0.4
-_PAIR_ODDS = math.log(20)  # the most that one pair can say, since a process may be unlucky
+_PAIR_ODDS = math.log(100)  # the most that one pair can say, since a process may be unlucky
 _REFUTED_ODDS = math.log(1e6)
 _LEAST_NOISE = 0.01
 _SURE = 0.9  # enough to spend a confirmation on
-_DECIDED = 0.99  # a probe whose answer is as likely as this teaches a benchmark nothing
+_DECIDED = 0.95  # a probe whose answer is as likely as this teaches a benchmark nothing
 _MOST_REFUTED = 3
-_PROBES_PER_HALVING = 4
+_PROBES_PER_HALVING = 6
+_BUILT_IS_WORTH = 1.5  # a candidate that was tried before needs no build
 
 Mask = NDArray[np.bool_]
 
@@ -71,9 +74,9 @@ class Search:
     """One benchmark's search, as it stands after these trials. The first is of the two ends."""
 
     def __init__(
-        self, lineage: Lineage, trials: Sequence[Trial], whole: Difference, judge: PairJudge
+        self, lineage: Lineage, trials: Sequence[Trial], whole: Difference, rules: Rules
     ) -> None:
-        self._lineage, self._whole, self._judge = lineage, whole, judge
+        self._lineage, self._whole, self._rules = lineage, whole, rules
         self.benchmark = whole.benchmark
         self._unusable = {trial.unusable for trial in trials if trial.unusable}
         self._own: list[tuple[Trial, Paired]] = []
@@ -88,7 +91,7 @@ class Search:
                     self._own.append((trial, paired))
         self._unusable -= {lineage.good.id, lineage.bad.id}  # they have worked, and may again
         self._confirmations = {
-            Step(trial.before, trial.after, True): judge.lead(paired)
+            Step(trial.before, trial.after, True): PairJudge.of(rules, trial.results).lead(paired)
             for trial, paired in self._own
             if trial.settled
         }
@@ -156,7 +159,7 @@ class Search:
     def _odds_of_bad(self, paired: Paired) -> float:
         metric = self._whole.metric
         if self._whole.verdict is Verdict.BROKEN or metric is None:
-            return PAIRS_IN_A_PROBE * (_PAIR_ODDS if paired.broke else -_PAIR_ODDS)
+            return _PAIR_ODDS if paired.broke else -_PAIR_ODDS
         ends = pair_changes(self._own[0][1], metric)
         whole = estimate_change(ends)
         noise = max(whole.error * math.sqrt(len(ends)) if whole.degrees else 0, _LEAST_NOISE)
@@ -194,6 +197,7 @@ class Search:
         """The candidate that is as likely bad as good, and not too near one that did not build."""
         bad = np.einsum("ij,j->i", self._lineage.holds, self._chances)
         worth = np.minimum(bad, 1 - bad) * ~self._blind
+        worth[[self._lineage.place[trial.after] for trial, _ in self._own]] *= _BUILT_IS_WORTH
         worth[-1] = 0
         if len(blind := np.flatnonzero(self._blind)):
             distance = np.abs(np.arange(len(worth))[:, None] - blind).min(axis=1)
@@ -222,7 +226,7 @@ class Search:
         if whole.metric is None or found.metric != whole.metric or None in (found.high, whole.low):
             return None
         rest = log_ratio(1 + (found.high or 0), 1 + (whole.low or 0))
-        if rest > 0 and passes(rest, self._judge.rules.threshold(self.benchmark, whole.metric)):
+        if rest > 0 and passes(rest, self._rules.threshold(self.benchmark, whole.metric)):
             size = format_change(whole.change or 0)
             return f"The ends differ by {size}, so it is not the only step."
         return None

@@ -21,11 +21,11 @@ from opwatch.model.metric import BUILT_IN, DEVICE, Metric
 from opwatch.model.result import Status
 from opwatch.model.rules import Rules
 
-# With fewer, the same side is too often the unlucky one in every pair.
+# For a change. With fewer, the same side is too often the unlucky one in every pair.
 FEWEST_PAIRS = 5
+FEWEST_FOR_SAME = 3
 MOST_PAIRS = 40
-
-_ALPHA = 0.05
+ALPHA = 0.05
 _PAIRS_PER_TRIMMED = 7  # for each seven pairs, the highest and the lowest count as the next one
 _ERRORS_FROM_THRESHOLD = 2.0
 
@@ -49,6 +49,10 @@ def estimate_change(changes: Sequence[float]) -> Estimate:
     squares = math.dist(clipped, [statistics.fmean(clipped)] * len(clipped)) ** 2
     degrees = len(kept) - 1
     return Estimate(statistics.fmean(kept), math.sqrt(squares / degrees / len(kept)), degrees)
+
+
+def look_share(pairs: int) -> float:
+    return 1 / (8 + pairs**2 / 25)
 
 
 @cache
@@ -95,20 +99,27 @@ class PairJudge:
             counted or own[:1], key=lambda d: unsure_first.get(d.verdict, ranks.index(d.verdict))
         )
 
-    def is_settled(self, paired: Paired) -> bool:
-        """Whether more pairs are unlikely to change any verdict that can fail a gate."""
+    def is_settled(self, paired: Paired, fewest: int) -> bool:
+        """Whether more pairs are unlikely to change any verdict that can fail a gate.
+
+        A change is not settled by fewer than the `fewest` pairs.
+        """
         if paired.pairs >= MOST_PAIRS or not paired.is_ok:
             return True
         timed = (m for m in self._metrics(paired) if not m.behaviour.exact)
-        return paired.pairs >= FEWEST_PAIRS and all(
-            self._is_clear(paired, metric) for metric in timed if self._gates(paired, metric)
+        return paired.pairs >= min(fewest, FEWEST_FOR_SAME) and all(
+            self._is_clear(paired, m, fewest) for m in timed if self._gates(paired, m)
         )
 
-    def _is_clear(self, paired: Paired, metric: Metric) -> bool:
+    def _is_clear(self, paired: Paired, metric: Metric, fewest: int) -> bool:
         found, threshold = _estimate(paired, metric), self.rules.threshold(paired.benchmark, metric)
         reach = _ERRORS_FROM_THRESHOLD * found.error
-        ends = {passes(found.change + sign * reach, threshold) for sign in (-1, 0, 1)}
-        return len(ends) == 1 and self._judge(paired, metric).verdict is not Verdict.UNCLEAR
+        if len({passes(found.change + sign * reach, threshold) for sign in (-1, 0, 1)}) > 1:
+            return False
+        verdict = self._judge(paired, metric).verdict
+        return verdict is Verdict.SAME or (
+            verdict is not Verdict.UNCLEAR and paired.pairs >= fewest
+        )
 
     def _gates(self, paired: Paired, metric: Metric) -> bool:
         return self.rules.gates(paired.benchmark, metric)
@@ -164,14 +175,14 @@ class PairJudge:
     def _width(self, found: Estimate, pairs: int) -> float:
         """Half of an interval that holds for every benchmark, after every pair, at once.
 
-        The 5% is split evenly between the benchmarks, and between the looks in shares that add up
-        to 1. There is at most one look before the fewest pairs, when the time has run out.
+        The 5% is split evenly between the benchmarks. Each look takes a share of that, and since
+        the looks have most of their pairs in common, the shares may add up to more than 1. A test
+        simulates them, to show that together they keep within the 5%.
         """
         if not found.degrees:
             return math.inf
-        looks = max(pairs, FEWEST_PAIRS)
-        share = FEWEST_PAIRS / (looks * (looks + 1)) / self.questions
-        return student_quantile(_ALPHA * share, found.degrees) * found.error
+        share = look_share(pairs) / self.questions
+        return student_quantile(ALPHA * share, found.degrees) * found.error
 
 
 def pair_changes(paired: Paired, metric: Metric) -> list[float]:

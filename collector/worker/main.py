@@ -43,10 +43,11 @@ class Worker:
                 jobs = select(load_ops(scope.suites), KINDS[kind], scope, remeasure, named)
                 self._kind, self._jobs = kind, {job.benchmark: job for job in jobs}
                 yield from self._jobs
-            case protocol.Open(index):
+            case protocol.Open(index, with_packages):
                 device = self._device = opening.open_device(self._kind, index)
                 self._reported = set(device.environment.items())
-                environment = {**dict(sorted(self._loaded())), **device.environment}
+                loaded = sorted(self._loaded()) if with_packages else []
+                environment = {**dict(loaded), **device.environment}
                 yield protocol.Opened(device.model, device.key, environment, device.notes)
             case protocol.Name(unnamed, index):
                 yield from self._variants(self._find([unnamed])[0], index)

@@ -44,6 +44,7 @@ class Open:
     """Open the device of this index. It is answered with `Opened`."""
 
     index: int
+    with_packages: bool = True  # finding them reads every installed package's list of files
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +134,7 @@ class Timed:
     device_s: float | None  # None where events on our stream cannot time the call
     host_s: float | None
     wall_s: float
+    is_disturbed: bool = False  # the system gave the CPU to another thread during every call
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,8 @@
 """What an experiment's worker loads first, and what it has really loaded in the end."""
 
+import atexit
 import ctypes
+import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +25,7 @@ def arrange(request: Arrange) -> None:
             ctypes.CDLL(path)
     sys.path += request.last_folders
     shuffle_heap()
+    atexit.register(gc.freeze)  # the last collection would take a sixth of a short process's life
 
 
 def survey() -> Surveyed:

@@ -1,6 +1,7 @@
 """A worker's part in an experiment: it keeps one benchmark ready, and times it when told to."""
 
 import gc
+import resource
 import time
 import zlib
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from opwatch.model.result import Result, known_values
 
 # A turn is short beside the time for which a clock or a neighbour stays as it is.
 _TURN_S = 0.001
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 50
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 50
 _SLOW_CALL_S = 0.01  # from here on, what the other side left in the caches does not show
 _GATE_TIMEOUTS = 2  # one may be a descheduled host; two is a call that cannot be gated
 
@@ -75,13 +76,18 @@ class Turns:
         try:
             if not self._is_slow:  # an untimed call refills the caches after the other side's turn
                 self._sample_host()
-            on_device = self._sample_device(gated) if verified.is_on_stream else []
-            if on_device is None:
+            sampled = self._sample_device(gated) if verified.is_on_stream else []
+            if sampled is None:
                 return None
             hosted = [self._sample_host() for _ in self._calls()] if device.asynchronous else []
         finally:
             if collecting:
                 gc.enable()
+        # A busy neighbour takes the CPU for milliseconds at a time, which no trimming can undo.
+        undisturbed = [
+            seconds for seconds, switches in sampled if device.asynchronous or not switches
+        ]
+        on_device = undisturbed or [seconds for seconds, _ in sampled]
         # On the CPU one elapsed time is both the device's and the caller's.
         wall_s = [wall for _, wall in hosted] or on_device
         self._is_slow = min(wall_s) > _SLOW_CALL_S
@@ -89,7 +95,7 @@ class Turns:
         if gated and device_s and device.launched_nothing(device_s):
             device_s = None
         host_s = estimate([host or 0 for host, _ in hosted]) if hosted else None
-        return protocol.Timed(device_s, host_s, estimate(wall_s))
+        return protocol.Timed(device_s, host_s, estimate(wall_s), on_device != undisturbed)
 
     def _calls(self) -> Iterator[int]:
         """Count off the calls that one pass of a turn has time for."""
@@ -99,15 +105,17 @@ class Turns:
                 return
             yield count
 
-    def _sample_device(self, gated: bool) -> list[float] | None:
+    def _sample_device(self, gated: bool) -> list[tuple[float, int]] | None:
+        """Give each time with how often the call was interrupted, or None if it cannot be gated."""
         call, samples = self._verified.call, []
         if gated and call.syncs:
             return None
         for _ in self._calls():
             for _ in range(_GATE_TIMEOUTS):
                 self._reset()
+                before = _interruptions()
                 if (seconds := self._device.time_device(call.run, gated=gated)) is not None:
-                    samples.append(seconds)
+                    samples.append((seconds, _interruptions() - before))
                     break
             else:
                 return None
@@ -137,3 +145,7 @@ class Turns:
             self._stack.close()
         self._case = None  # it may have spoiled the inputs
         return not_ok(self._job, error)
+
+
+def _interruptions() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw

@@ -34,9 +34,12 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd, sqlite_url):
     """Run a command in this process. The clock is scripted, so two pairs settle anything."""
-    for module in ("analysis.comparison.paired", "experiments.match", "experiments.bisecting"):
-        monkeypatch.setattr(f"opwatch.{module}.FEWEST_PAIRS", 2)
-    monkeypatch.setattr("opwatch.experiments.bisecting.PAIRS_IN_A_PROBE", 1)
+    for name in (
+        "two_sides.FEWEST_PAIRS",
+        "bisecting.PAIRS_TO_REPRODUCE",
+        "bisecting.PAIRS_TO_CONFIRM",
+    ):
+        monkeypatch.setattr(f"opwatch.experiments.{name}", 2)
     monkeypatch.setenv("OPWATCH_DB", sqlite_url)
     monkeypatch.setenv("OPWATCH_TESTBED", "bench")
 

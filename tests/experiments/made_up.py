@@ -2,7 +2,7 @@
 
 import math
 
-from opwatch.analysis.comparison.bisection import PAIRS_IN_A_PROBE, Lineage, Search, next_trial
+from opwatch.analysis.comparison.bisection import Lineage, Search, next_trial
 from opwatch.analysis.comparison.paired import PairJudge
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.experiment import Candidate, Paired, Trial
@@ -26,7 +26,7 @@ def bisect(candidates, measure, names=("op",), unbuildable=()):
     judge = PairJudge.of(Rules(), trials[0].results)
     wholes = [judge.lead(each) for each in trials[0].results]
     while True:
-        searches = [Search(lineage, trials, whole, judge) for whole in wholes]
+        searches = [Search(lineage, trials, whole, Rules()) for whole in wholes]
         if not (wanted := next_trial(searches)):
             return [search.next() for search in searches], trials
         step, asking = wanted
@@ -34,6 +34,6 @@ def bisect(candidates, measure, names=("op",), unbuildable=()):
         if failed := {step.before, step.after}.intersection(unbuildable):
             trials.append(Trial(step.before, step.after, unusable=min(failed), reason="no build"))
         else:
-            pairs = 8 if step.settled else PAIRS_IN_A_PROBE
+            pairs = 8 if step.settled else 1
             results = (measure(s.benchmark.op, step.before, step.after, pairs) for s in asking)
             trials.append(Trial(step.before, step.after, tuple(results), step.settled))

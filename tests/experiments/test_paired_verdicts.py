@@ -1,7 +1,9 @@
 import math
 import random
 from dataclasses import replace
+from itertools import count
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -22,7 +24,7 @@ JUDGE = PairJudge(Rules(), questions=20)
 def settled(change, rng):
     """One process in ten is 25% slow, whichever side it is on."""
     changes = []
-    while not (changes and JUDGE.is_settled(paired(changes))):
+    while not (changes and JUDGE.is_settled(paired(changes), FEWEST_PAIRS)):
         luck = [0.22 * (rng.random() < 0.1) for _ in range(2)]
         changes.append(math.log1p(change) + rng.gauss(0, 0.02) + luck[0] - luck[1])
     return JUDGE.lead(paired(changes))
@@ -49,19 +51,33 @@ def test_unlucky_processes_hide_no_change():
 
 
 def test_a_clear_change_stops_early_and_one_at_the_threshold_goes_on():
-    steady = [0.004, -0.004, 0.002, -0.002, 0] * 8
-    at = lambda change, pairs: paired([math.log1p(change) + each for each in steady[:pairs]])  # noqa: E731
-    assert not JUDGE.is_settled(at(0.5, FEWEST_PAIRS - 1))
-    assert JUDGE.is_settled(at(0.5, FEWEST_PAIRS))
-    assert JUDGE.is_settled(at(0.0, FEWEST_PAIRS))
-    assert not JUDGE.is_settled(at(0.05, MOST_PAIRS - 1))
-    assert JUDGE.is_settled(at(0.05, MOST_PAIRS))
+    steady = [0.001, -0.001, 0, 0.002, -0.002] * 8
+
+    def settles_after(change):
+        changes = [math.log1p(change) + each for each in steady]
+        return next(n for n in count(1) if JUDGE.is_settled(paired(changes[:n]), FEWEST_PAIRS))
+
+    assert [settles_after(change) for change in (0, 0.5, 0.05)] == [3, FEWEST_PAIRS, MOST_PAIRS]
+
+
+def test_the_looks_together_keep_within_five_percent():
+    """Pure noise, with no threshold to help, as 4,000 runs of 20 benchmarks."""
+    changes = np.random.default_rng(0).normal(size=(80_000, MOST_PAIRS))
+    fooled = np.zeros(len(changes), bool)
+    for pairs in range(FEWEST_PAIRS, MOST_PAIRS + 1):
+        # Only those that are anywhere near are worth judging one by one.
+        seen = changes[:, :pairs]
+        near = np.flatnonzero(abs(seen.mean(1)) > 3.2 * seen.std(1, ddof=1) / pairs**0.5)
+        for row in near[~fooled[near]]:
+            found = JUDGE.lead(paired(seen[row] / 10))
+            fooled[row] = not found.low < 0 < found.high
+    assert 0.02 < fooled.reshape(-1, 20).any(axis=1).mean() <= 0.05
 
 
 def test_the_interval_widens_with_the_number_of_benchmarks():
     one = paired([0.30, 0.36, 0.33, 0.35, 0.38])
     alone, among = PairJudge(Rules(), 1).lead(one), PairJudge(Rules(), 1000).lead(one)
-    assert size_phrase(alone) == "+41% [32, 51]"
+    assert size_phrase(alone) == "+41% [31, 52]"
     assert (among.change, among.verdict) == (alone.change, "unclear")
     assert among.low < 0
 

@@ -16,7 +16,7 @@ def timed(level, noise=0.01, seed=0, lie_at=None):
 
     def measure(name, before, after, pairs):
         change = level(name, after) - level(name, before)
-        if pairs == 2:
+        if pairs == 1:
             change = STEP - change if len(probes) == lie_at else change
             probes.append(after)
         return paired([rng.gauss(change, noise) for _ in range(pairs)], name)
@@ -32,12 +32,12 @@ def ends(culprit):
     return culprit.verdict, culprit.last_good.id, culprit.first_bad.id
 
 
-def test_every_place_among_64_is_found_in_six_probes_and_a_confirmation():
+def test_every_place_among_64_is_found_in_seven_probes_and_a_confirmation():
     for place in range(1, 65):
         (culprit,), trials = bisect(line(64), timed(step_at(place), seed=place))
         assert ends(culprit) == ("found", f"c{place - 1}", f"c{place}")
         assert culprit.difference.change == pytest.approx(0.2, abs=0.02)
-        assert len(trials) == 8
+        assert len(trials) <= 9
 
 
 @pytest.mark.parametrize("lie_at", range(6))

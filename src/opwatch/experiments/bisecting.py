@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from opwatch.analysis.comparison.bisection import (
-    PAIRS_IN_A_PROBE,
+    PAIRS_TO_CONFIRM,
+    PAIRS_TO_REPRODUCE,
     Lineage,
     Search,
     Step,
     next_trial,
 )
-from opwatch.analysis.comparison.paired import FEWEST_PAIRS, PairJudge
+from opwatch.analysis.comparison.paired import PairJudge
 from opwatch.experiments.match import USUAL_S, Match, Setting
 from opwatch.experiments.side_names import SideFailed
 from opwatch.experiments.spans import Span
@@ -73,7 +74,7 @@ class Bisection:
         span, lineage, started = self._span, self._lineage, time.monotonic()
         self._say(f"Reproducing the change from {lineage.good.name} to {lineage.bad.name}")
         match = Match(self._setting, span.good, span.bad)
-        match.settle(self._share_s(), FEWEST_PAIRS)
+        match.settle(self._share_s(), PAIRS_TO_REPRODUCE)
         return replace(
             as_experiment(self._setting, match, span.good, span.bad, time.monotonic() - started),
             candidates=span.candidates,
@@ -88,9 +89,8 @@ class Bisection:
         leads = [(paired, judge.lead(paired)) for paired in ends]
         changed = [lead for paired, lead in leads if _reproduces(paired, lead)]
         changed.sort(key=lambda lead: -abs(lead.change or 0))
-        confirming = PairJudge.of(rules, [p for p, lead in leads if _reproduces(p, lead)])
         return (
-            [Search(self._lineage, experiment.trials, lead, confirming) for lead in changed],
+            [Search(self._lineage, experiment.trials, lead, rules) for lead in changed],
             [Culprit(Found.NOT_REPRODUCED, lead) for p, lead in leads if not _reproduces(p, lead)],
         )
 
@@ -102,8 +102,8 @@ class Bisection:
         try:
             match = Match(self._setting, before, after, benchmarks)
             if step.settled:
-                match.settle(self._share_s(), FEWEST_PAIRS)
-            for _ in () if step.settled else range(PAIRS_IN_A_PROBE):
+                match.settle(self._share_s(), PAIRS_TO_CONFIRM)
+            else:
                 match.add_pair()
         except SideFailed as failure:
             if failure.side in (span.good, span.bad):

@@ -49,7 +49,7 @@ class Contestant:
         self._worker, self.benchmarks = listed.worker, listed.benchmarks
         ready.named.update(listed.load.named or {})
         try:
-            answers = self.ask(protocol.Open(choice.index), START_TIMEOUT_S)
+            answers = self.ask(protocol.Open(choice.index, with_packages=False), START_TIMEOUT_S)
         except (WorkerLost, Unavailable) as error:
             self._deadline.check()
             raise Unavailable(f"The side '{ready.side}' cannot open the device: {error}") from None
@@ -84,7 +84,7 @@ class Contestant:
     def survey(self) -> None:
         (surveyed,) = self.ask(protocol.Survey(), START_TIMEOUT_S)
         assert isinstance(surveyed, protocol.Surveyed)
-        self._loaded.versions |= {**self.opened.environment, **surveyed.versions}
+        self._loaded.versions |= {**surveyed.versions, **self.opened.environment}
         self._loaded.files.update(surveyed.files)
 
     def close(self) -> None:

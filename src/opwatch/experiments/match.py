@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from opwatch.analysis.comparison.paired import FEWEST_PAIRS, PairJudge
+from opwatch.analysis.comparison.paired import PairJudge
 from opwatch.collector.collect import Request
 from opwatch.collector.devices.choice import DeviceChoice, choose
 from opwatch.collector.worker.process import WorkerLost
@@ -28,7 +28,7 @@ from opwatch.model.run import Testbed
 from opwatch.model.units import counted
 
 # With no budget given: this long, or that many times the first pair's time if that is more.
-USUAL_S, _USUAL_PAIRS = 45.0, 8
+USUAL_S, _USUAL_PAIRS = 35.0, 5
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,11 @@ class Match:
     def __init__(
         self, setting: Setting, before: Side, after: Side, only: Collection[Benchmark] | None = None
     ) -> None:
+        """A bisection's later trials name `only` some benchmarks, and survey no versions."""
         self._setting, self._only = setting, only
         self._sides = setting.workshop.ready(before, after)
+        if only:  # this spares a probe the worker that would only name the variants again
+            self._sides[AFTER].named.update(self._sides[BEFORE].named | self._sides[AFTER].named)
         self._loaded = Loaded(), Loaded()
         self._results: dict[Benchmark, Paired] = {}
         self._disputed: dict[Benchmark, tuple[Answer, str]] = {}  # by the first side's answer
@@ -86,29 +89,28 @@ class Match:
             found.append(f"The answers of {first}{more} were not compared: {cause}.")
         return tuple(dict.fromkeys(found))
 
-    def settle(self, budget_s: float | None = None, at_least: int = 1) -> None:
+    def settle(self, budget_s: float | None, fewest: int, is_strict: bool = False) -> None:
         """Add pairs for what is not settled, until all is or the budget is spent.
 
-        `at_least` that many are measured, whatever the budget.
+        It takes the `fewest` pairs to settle a change, and only a strict budget cuts those short.
         """
         started = time.monotonic()
         self.add_pair()
-        if budget_s is None:
-            budget_s = max(USUAL_S, _USUAL_PAIRS * (time.monotonic() - started))
-            at_least = FEWEST_PAIRS
-        end = Deadline(started + budget_s)
-        while pending := self._unsettled():
-            if self._pairs >= at_least and end.left_s < self._starting_s:
+        usual_s = max(USUAL_S, _USUAL_PAIRS * (time.monotonic() - started))
+        end = Deadline(started + (budget_s or usual_s))
+        while True:
+            judge = self.judge
+            pending = [
+                name for name, own in self._results.items() if not judge.is_settled(own, fewest)
+            ]
+            may_stop = is_strict or self._pairs >= fewest
+            if not pending or (may_stop and end.left_s < self._starting_s):
                 return
             self._setting.workshop.say(
                 f"After {counted(self._pairs, 'pair')} of processes, {len(pending):,} of "
                 f"{counted(len(self._results), 'benchmark')} to settle"
             )
-            self.add_pair(pending, end if self._pairs >= at_least else None)
-
-    def _unsettled(self) -> list[Benchmark]:
-        judge = self.judge
-        return [name for name, paired in self._results.items() if not judge.is_settled(paired)]
+            self.add_pair(pending, end if may_stop else None)
 
     def add_pair(
         self, wanted: Collection[Benchmark] | None = None, end: Deadline | None = None
@@ -136,7 +138,7 @@ class Match:
                 if end and end.left_s <= 0:
                     break
                 self._measure(benchmark, {n: sides[n] for n in SIDES if benchmark in listed[n]})
-            for contestant in sides if not self._pairs else ():
+            for contestant in sides if not self._pairs and self._only is None else ():
                 with suppress(WorkerLost):
                     contestant.start()
                     contestant.survey()

@@ -18,9 +18,12 @@ from opwatch.model.result import Result, Status
 BEFORE, AFTER = SIDES = (0, 1)
 
 # A block is four turns, as ABBA or BAAB, so that a steady drift cancels within it.
-_FEWEST_BLOCKS, _MOST_BLOCKS = 2, 12
+_FEWEST_BESIDE, _MOST_BESIDE = 4, 12  # turns of one side with an undisturbed one beside them
 _PRECISION = 0.01  # the standard error of a pair's change, under which no block is added
 _LONGEST_S = 0.3  # for one benchmark's turns. Beyond that, another pair is worth more.
+
+Beside = tuple[protocol.Timed, protocol.Timed]
+"""A turn of each side, taken one after the other, and so under the same clocks and load."""
 
 
 @dataclass
@@ -76,34 +79,30 @@ class Bout:
         turns = self._turns(sides, gated) or self._turns(sides, False)
         assert turns is not None
         for metric in CALL_TIMES:
-            times = [
-                [getattr(turn, f"{metric}_s") for turn in turns[side]] for side in sorted(sides)
-            ]
+            times = [[getattr(turn, f"{metric}_s") for turn in both] for both in turns]
             if all(map(all, times)):
-                # The second's value comes from each turn against its neighbour, which met the same
-                # clocks and the same load.
-                first = estimate(times[0])
+                first = estimate([before for before, _ in times])
+                change = estimate([math.log(after / before) for before, after in times])
                 self._showings[min(sides)].values[metric] = first
-                change = estimate(_changes(times[0], times[-1]))
                 self._showings[max(sides)].values[metric] = first * math.exp(change)
 
-    def _turns(self, sides: list[int], gated: bool) -> dict[int, list[protocol.Timed]] | None:
-        turns: dict[int, list[protocol.Timed]] = {side: [] for side in sides}
+    def _turns(self, sides: list[int], gated: bool) -> list[Beside] | None:
+        """A lone side is set beside itself. It returns None if one cannot be gated."""
+        every: list[Beside] = []
         end = time.monotonic() + _LONGEST_S
-        for blocks in range(1, _MOST_BLOCKS + 1):
+        while True:
             order = random.sample(sides, len(sides))
-            for side in (*order, *reversed(order)):
-                timed = next(iter(self._ask(side, protocol.Turn(gated))), None)
-                if not isinstance(timed, protocol.Timed):
-                    return None
-                turns[side].append(timed)
-            first, last = (
-                [turn.device_s or turn.wall_s for turn in turns[sides[n]]] for n in (0, -1)
-            )
-            is_precise = standard_error(_changes(first, last)) < _PRECISION
-            if (blocks >= _FEWEST_BLOCKS and is_precise) or time.monotonic() > end:
-                break
-        return turns
+            for half in (order, order[::-1]):
+                timed = {}
+                for side in half:
+                    answer = next(iter(self._ask(side, protocol.Turn(gated))), None)
+                    if not isinstance(answer, protocol.Timed):
+                        return None
+                    timed[side] = answer
+                every.append((timed[min(sides)], timed[max(sides)]))
+            calm = [both for both in every if not any(turn.is_disturbed for turn in both)]
+            if _is_enough(calm) or time.monotonic() > end:
+                return calm or every
 
     def _ask(self, side: int, request: object) -> list[object]:
         try:
@@ -119,5 +118,8 @@ class Bout:
         return answers
 
 
-def _changes(before: Sequence[float], after: Sequence[float]) -> list[float]:
-    return [math.log(new / old) for old, new in zip(before, after, strict=True)]
+def _is_enough(turns: Sequence[Beside]) -> bool:
+    changes = [math.log((b.device_s or b.wall_s) / (a.device_s or a.wall_s)) for a, b in turns]
+    if len(changes) < _FEWEST_BESIDE:
+        return False
+    return len(changes) >= _MOST_BESIDE or standard_error(changes) < _PRECISION

@@ -4,6 +4,7 @@ import secrets
 import time
 from datetime import UTC, datetime, timedelta
 
+from opwatch.analysis.comparison.paired import FEWEST_PAIRS
 from opwatch.experiments.match import Match, Setting
 from opwatch.experiments.side_names import Side
 from opwatch.model.experiment import Experiment
@@ -15,7 +16,7 @@ def compare_sides(
     """The budget is for measuring. It starts once both sides are installed and built."""
     started = time.monotonic()
     match = Match(setting, before, after)
-    match.settle(budget_s)
+    match.settle(budget_s, FEWEST_PAIRS, is_strict=budget_s is not None)
     return as_experiment(setting, match, before, after, time.monotonic() - started)
 
 
