@@ -19,6 +19,7 @@ from opwatch.model.metric import CALL_TIMES, FIRST_CALL
 from opwatch.model.plain import from_plain, to_plain
 from opwatch.model.result import Result
 from opwatch.model.run import Event, KernelsTraced, Run, RunFinished, RunRecord
+from opwatch.model.units import shortened
 
 VERSION = 2
 MAX_LINE_BYTES = 64 * 2**20
@@ -115,7 +116,7 @@ def read_run_file(stream: IO[bytes], name: str) -> list[RunRecord]:
             else:
                 found[-1].add(event)
         except ValueError as error:
-            raise BadInput(f"{name}, line {number}: {error}.") from error
+            raise BadInput(f"{name}, line {number}: {shortened(str(error), 300)}.") from error
     if not found:
         raise BadInput(f"{name} ends before its first line does, so it holds no run.")
     return [run.record() for run in found]

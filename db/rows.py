@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cache
 from itertools import compress
 from typing import Any
@@ -27,6 +27,7 @@ _LATER_FLAGS = (Flag.UNVERIFIED, Flag.OFF_STREAM)
 
 
 def run_row(run: Run) -> dict[str, Any]:
+    suites, filters = (tuple(map(text, own)) for own in (run.scope.suites, run.scope.filters))
     return {
         "uid": text(run.id),
         "source": text(run.source),
@@ -35,7 +36,8 @@ def run_row(run: Run) -> dict[str, Any]:
         "commit": text(run.commit),
         "branch": text(run.branch),
         "labels": {text(name): text(value) for name, value in run.labels.items()},
-        "scope": to_plain(run.scope),
+        # PostgreSQL would store any text in JSON, and then fail each query that looks inside.
+        "scope": to_plain(replace(run.scope, suites=suites, filters=filters)),
         "nightly": run.nightly,
         "remeasured": run.remeasured,
         "simulated": run.simulated,

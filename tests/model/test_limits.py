@@ -8,6 +8,7 @@ import pytest
 from opwatch.collector.collect import Request, prepare
 from opwatch.collector.run_file import RunFileWriter
 from opwatch.db import store
+from opwatch.db.activity import read_activity
 from opwatch.history.history import History
 from opwatch.model.errors import BadInput
 from opwatch.model.limit_checks import check_records, within_limits
@@ -39,7 +40,7 @@ PAST_THE_LIMIT = {
     **{field: changed({field: LONG}) for field in ("id", "source", "workload", "commit", "branch")},
     "environment": changed({"environment": {"cudnn": LONG}}),
     "labels": changed({"labels": {LONG: "a"}}),
-    "NUL": changed({"scope": Scope(filters=("\0",))}),
+    "filters": changed({"scope": Scope(filters=(LONG,))}),
     "shard": changed({"scope": Scope(shard=Shard(1, 10**30))}),
     "year": changed({"started_at": datetime(1, 1, 2, tzinfo=UTC)}),
     "benchmark's id": record([result(LONG, 10)]),
@@ -68,6 +69,14 @@ def test_postgresql_holds_every_field_at_its_limit(postgres_url):
     with History(Settings(db=postgres_url)) as history:
         history.store([changed({"testbed": Testbed(a, b), "id": c, "source": d}, extremes)])
         assert history.results()[["testbed", "calls"]].to_numpy().tolist() == [[a, MOST_CALLS]]
+
+
+def test_text_that_postgresql_cannot_search_breaks_no_later_query(postgres_url):
+    scope = Scope(("\0",), ("\ud800",), shard=Shard(1, 2))
+    with History(Settings(db=postgres_url)) as history:
+        history.store([changed({"scope": scope, "nightly": True})])
+        (activity,) = read_activity(history._database)
+    assert activity
 
 
 def test_a_bad_run_file_loses_no_other_file(opwatch, tmp_path):
