@@ -30,6 +30,7 @@ from opwatch.model.run import RunRecord
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[\[\]{])")
 _LATE_JSON = re.compile(rb'^\{\s{0,100}"', re.MULTILINE)
+_JSON_LINES = re.compile(rb"\{.*\}\r?\n\{")
 _NOT_TEXT = "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
 _SEE_HELP = "`opwatch import --help` lists those that can be read"
 
@@ -83,11 +84,15 @@ def _recognise(reading: Reading) -> _Found:
         raise Unknown("it is empty")
     if form := _first(TEXT_FORMATS, head):
         return form, reading
-    return _recognise_json(reading) if _JSON.match(head) else _recognise_csv(reading, head)
+    return _recognise_json(reading, head) if _JSON.match(head) else _recognise_csv(reading, head)
 
 
-def _recognise_json(reading: Reading) -> _Found:
-    found = read_object(reading.file.text(MAX_JSON_BYTES), "traceEvents", torch_events.gather)
+def _recognise_json(reading: Reading, head: bytes) -> _Found:
+    try:
+        found = read_object(reading.file.text(MAX_JSON_BYTES), "traceEvents", torch_events.gather)
+    except Flaw as flaw:
+        # JSON Lines is another program's log, and no damaged result.
+        raise Unknown(flaw.cause, flaw.place) if _JSON_LINES.match(head) else flaw from None
     document = Document(found, reading=reading)
     if form := _first(JSON_FORMATS, document):
         return form, document

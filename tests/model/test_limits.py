@@ -43,7 +43,7 @@ PAST_THE_LIMIT = {
     "filters": changed({"scope": Scope(filters=(LONG,))}),
     "shard": changed({"scope": Scope(shard=Shard(1, 10**30))}),
     "year": changed({"started_at": datetime(1, 1, 2, tzinfo=UTC)}),
-    "benchmark's id": record([result(LONG, 10)]),
+    "benchmark's id": record([result(LONG * 10, 10)]),
     "metric": changed((), {"values": {Metric(LONG, "B"): 1.0}}),
     "calls": changed((), {"calls": 10**30}),
     "host_calls": changed((), {"host_calls": -1}),
@@ -75,8 +75,7 @@ def test_text_that_postgresql_cannot_search_breaks_no_later_query(postgres_url):
     scope = Scope(("\0",), ("\ud800",), shard=Shard(1, 2))
     with History(Settings(db=postgres_url)) as history:
         history.store([changed({"scope": scope, "nightly": True})])
-        (activity,) = read_activity(history._database)
-    assert activity
+        assert len(read_activity(history._database, None, datetime.now(UTC))) == 1
 
 
 def test_a_bad_run_file_loses_no_other_file(opwatch, tmp_path):

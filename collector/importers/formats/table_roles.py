@@ -124,7 +124,8 @@ def find_roles(header: Header, options: ImportOptions) -> Roles:
             "no column is named benchmark. If the whole table is of one, as Triton's are, give "
             "--column param=HEADER for each axis; otherwise --column benchmark=HEADER"
         )
-    taken = {*single.values(), *(at for _, at in mapped)}
+    described = _columns_of(("metric", "metric_name", "better"), header, mapped)
+    taken = {*single.values(), *described.values(), *(at for _, at in mapped)}
     rest = [at for at, key in enumerate(header.keys) if key and not is_unit_column(key)]
     for role in (role for role, name in options.columns if name == _THE_REST):
         mapped += [(role, at) for at in rest if at not in taken]

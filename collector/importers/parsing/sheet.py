@@ -11,7 +11,7 @@ from itertools import islice
 from opwatch.collector.importers.parsing.cells import Numbers, settle_mark
 from opwatch.collector.importers.parsing.dates import parse_instant, settle_order
 from opwatch.collector.importers.parsing.document import Reading
-from opwatch.collector.importers.parsing.flaw import Flaw
+from opwatch.collector.importers.parsing.flaw import Flaw, Unknown
 from opwatch.collector.importers.parsing.header import Header
 from opwatch.collector.importers.parsing.input_file import MAX_HELD_BYTES, InputFile, size_text
 from opwatch.collector.importers.parsing.row_filter import row_filter
@@ -26,7 +26,7 @@ _TOTALS = frozenset({"total", "totals", "grand total"})
 def possible_headers(file: InputFile, word: str | None = None) -> Iterator[Header]:
     """Each of the first lines, and any later one with the word, split at each of its separators."""
     csv.field_size_limit(MAX_LINE_CHARS)
-    lines = islice(text_lines(file), MAX_LINES if word else HEADER_WITHIN_LINES)
+    lines = islice(text_lines(file, Unknown), MAX_LINES if word else HEADER_WITHIN_LINES)
     for number, line in enumerate(lines, start=1):
         if word and number > HEADER_WITHIN_LINES and word not in line.lower():
             continue
@@ -160,11 +160,13 @@ class Sheet:
             raise Flaw(f"a quote is misplaced or not closed ({error})", f"line {line}") from None
 
 
-def text_lines(file: InputFile) -> Iterator[str]:
+def text_lines(file: InputFile, too_long: type[Flaw] = Flaw) -> Iterator[str]:
     read = partial(file.text(MAX_HELD_BYTES).readline, MAX_LINE_CHARS)
     for number, line in enumerate(iter(read, ""), start=1):
         if len(line) == MAX_LINE_CHARS:
-            raise Flaw(f"longer than the limit of {size_text(MAX_LINE_CHARS)}", f"line {number}")
+            raise too_long(
+                f"longer than the limit of {size_text(MAX_LINE_CHARS)}", f"line {number}"
+            )
         yield line
 
 

@@ -70,7 +70,7 @@ def check_run(run: Run) -> None:
 
 def check_benchmarks(benchmarks: Iterable[Benchmark]) -> None:
     for benchmark in benchmarks:
-        check_text("A benchmark's id", benchmark.id)
+        check_text("A benchmark's id", benchmark.id, LONGEST_KERNEL)
 
 
 def check_text(what: str, text: str | None, longest: int = LONGEST_TEXT) -> None:

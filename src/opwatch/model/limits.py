@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 LONGEST_NAME = 300  # of a testbed, GPU, run, source, workload, person or field
 LONGEST_METRIC, LONGEST_UNIT = 100, 30
 LONGEST_ID = 1000  # of a benchmark that is logged, or imported with its parameters in full
-LONGEST_TEXT = 10_000  # a note, a reason, a field's value, a commit; any other benchmark's id
-LONGEST_KERNEL = 100_000
+LONGEST_TEXT = 10_000  # a note, a reason, a field's value, a commit; an id with no parameters
+LONGEST_KERNEL = 100_000  # a kernel's name, and the id of a benchmark that is collected
 
 MOST_FIELDS = 10_000  # in a run's environment, labels, suites and filters, or notes
 MOST_METRICS = 256  # in a database

@@ -42,6 +42,8 @@ def test_a_folder_is_read_in_the_order_of_its_names(folder):
         (lambda path: path.write_text("step,loss\n1,2\n"), "no column is named benchmark"),
         (lambda path: path.symlink_to(path.parent), "a link to a folder"),
         (lambda path: path.symlink_to(path), "a link to a folder or to nothing"),
+        (lambda path: path.write_text('{"step": 1}\n{"step": 2}\n'), "more text follows"),
+        (lambda path: path.write_bytes(bytes(5 * 2**20)), "longer than the limit"),
         (os.mkfifo, "a pipe"),
     ],
 )
