@@ -28,7 +28,7 @@ from opwatch.model.run import Testbed
 from opwatch.model.units import counted
 
 # With no budget given: this long, or that many times the first pair's time if that is more.
-USUAL_S, _USUAL_PAIRS = 35.0, 5
+USUAL_S, _USUAL_PAIRS = 50.0, 6
 
 
 @dataclass(frozen=True)
