@@ -116,20 +116,23 @@ class _Log:
             if not self.version and (version := _VERSION.search(line)):
                 self.version = ".".join(str(int(part)) for part in version.groups() if part)
             if logged := _LOGGED.search(line):
-                before = line[: logged.start()]
-                host = max(
-                    (host for host in self._hosts if before.endswith(host)), key=len, default=""
-                )
-                piece = before.removesuffix(host) if host else re.sub(r"[a-zA-Z]\S*$", "", before)
-                begun += piece if _ROW.match((begun + piece).lstrip()) else ""
+                if _ROW.match((begun + line).lstrip()):
+                    begun += self._without_host(line[: logged.start()])
             elif begun and line.startswith("  ") and not _ROW.match(line.lstrip()):
                 yield number, " ".join((begun + line).split())
                 begun = ""
             elif line.strip():
-                yield from [(number, " ".join(begun.split()))] if begun else []
+                if begun:
+                    yield number, " ".join(begun.split())
                 yield number, " ".join(line.split())
                 begun = ""
         yield number, " ".join(begun.split())
+
+    def _without_host(self, text: str) -> str:
+        """A log line begins with its host's name, with no space after a row's last cell."""
+        if known := [host for host in self._hosts if text.endswith(host)]:
+            return text.removesuffix(max(known, key=len))
+        return re.sub(r"[a-zA-Z]\S*$", "", text)
 
     def add(self, line: str, number: int) -> None:
         test = self.tests[-1]

@@ -151,9 +151,10 @@ def _check_fields(
 ) -> None:
     for field in fields:
         value = getattr(record, field)
-        # Infinity and NaN are stored as unknown.
-        if value is not None and not least <= value <= most and abs(value) < math.inf:
+        if isinstance(value, int):
             _check_range(field, value, least, most)
+        elif value is not None and math.isfinite(value):  # the others are stored as unknown
+            _check_range(field, float(value), least, most)
 
 
 def _check_range(what: str, value: float, least: float, most: float) -> None:
