@@ -22,7 +22,7 @@ def record(results, night=0, testbed=GPU_A, complete=True, **fields):
     return RunRecord(Run(testbed=testbed, **defaults | fields), list(results), complete)
 
 
-def everything(values=None):
+def everything(values=None, flags=Flag):
     """A run with every field of every record set."""
     full = Result(
         Benchmark.of("conv", {"dtype": "float16", "x": (8, 64)}, "cudnn", {"algorithm": "fft"}),
@@ -33,7 +33,7 @@ def everything(values=None):
         work_bytes=2.0**34,
         work_flops=1e12,
         peak_bytes_per_s=3.35e12,
-        flags=frozenset(Flag),
+        flags=frozenset(flags),
         library="cudnn",
         algorithm="fft",
         workspace_bytes=2**35,

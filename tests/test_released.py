@@ -30,6 +30,7 @@ from opwatch.history.health import check
 from opwatch.history.history import History
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import HOST
+from opwatch.model.result import Flag
 from opwatch.reports.formats import as_csv
 from opwatch.settings import load_settings
 from tests.records import TOKENS, everything, record, result
@@ -84,7 +85,8 @@ def test_the_current_run_file_format_is_pinned():
 
 def test_the_run_file_opens_whole(folder):
     measured, simulated = run_file(folder)
-    assert simulated == everything({} if folder.name == "1" else {TOKENS: 380.6})
+    flags = set(Flag) - {Flag.UNVERIFIED, Flag.OFF_STREAM} if int(folder.name) < 3 else Flag
+    assert simulated == everything({} if folder.name == "1" else {TOKENS: 380.6}, flags)
     assert (measured.complete, measured.run.testbed.is_cpu) == (True, True)
     assert len(measured.results) == 6
     assert all(each.samples.device_s for each in measured.results)

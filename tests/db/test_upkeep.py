@@ -72,11 +72,12 @@ def test_a_copy_never_merges_or_overwrites(history, tmp_path):
 def test_pruning_drops_old_samples_and_nothing_else(history):
     fill(history)
     database, before = history._database, contents(history._database)
+    results = read_results(database, read_runs(database)[0])
     assert prune_samples(database, FIRST_NIGHT + timedelta(days=12)) == 13
     assert contents(database) | {"samples": None} == before | {"samples": None}
     runs = read_runs(database)
     assert [bool(read_samples(database, stored)) for stored in runs] == [False] * 13 + [True] * 3
-    assert read_results(database, runs[0]) == [result("a")]
+    assert read_results(database, runs[0]) == results
 
 
 def test_the_commands_say_what_they_did(sqlite_history, sqlite_url, opwatch):

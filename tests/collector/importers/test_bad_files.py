@@ -35,7 +35,7 @@ VALUES = st.recursive(
         ('{"a":' + "1" * 5000 + "}", "thousands of digits"),
         (text_of("history.csv").encode("utf-16"), "not UTF-8"),
         ("benchmark,wall_s\né,1\n".encode("latin-1"), "not UTF-8"),
-        (gzip.compress(text_of("trace.json").encode())[:-30], "damaged or cut short"),
+        (gzip.compress(text_of("trace.json").encode(), mtime=0)[:-30], "damaged or cut short"),
     ],
     ids=lambda value: ascii(value[:20]),
 )
