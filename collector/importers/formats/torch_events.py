@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -82,8 +82,9 @@ class _Gatherer:
         # One trace may spell a thread both as a number and as text.
         self._thread = cache(lambda pid, tid: threads[str(pid), str(tid)])
         self._device = cache(lambda device: events.devices[str(whole(device))])
-        self._op = cache(self._number_op)
-        self._configuration = cache(self._number_configuration)
+        # No methods: a cycle would keep one trace's arrays alive while the next is read.
+        self._op = cache(partial(_number_op, events))
+        self._configuration = cache(partial(_number_configuration, events))
 
     def add_op(self, event: dict[str, Any]) -> None:
         if (name := self._op(event["name"])) == NONE:
@@ -131,14 +132,14 @@ class _Gatherer:
             # The array refuses a time that is too large, as it does an op's.
             self.events.steps.setdefault(int(step[1]), array("q", (start, start + duration)))
 
-    def _number_op(self, name: str) -> int:
-        return NONE if _ANNOTATION.match(name.strip()) else self.events.names[_tidy(name)]
 
-    def _number_configuration(self, category: str, name: str, *launch: Any) -> int:
-        shapes, sizes = map(_shape, launch[:2]), map(_size, launch[2:])
-        return self.events.configurations[
-            category.lower() == "kernel", _tidy(name), *shapes, *sizes
-        ]
+def _number_op(events: Events, name: str) -> int:
+    return NONE if _ANNOTATION.match(name.strip()) else events.names[_tidy(name)]
+
+
+def _number_configuration(events: Events, category: str, name: str, *launch: Any) -> int:
+    shapes, sizes = map(_shape, launch[:2]), map(_size, launch[2:])
+    return events.configurations[category.lower() == "kernel", _tidy(name), *shapes, *sizes]
 
 
 def _spelled_shapes(dims: Any, types: Any) -> str:
