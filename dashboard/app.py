@@ -63,7 +63,7 @@ def _draw_page(site: Site, page: Page) -> None:
             text.notice("Preview.", PREVIEW_NOTICE.replace("`", ""), "warn")
         _VIEWS[page](visit)
     except BadInput as error:
-        text.notice("Cannot show this.", str(error), "warn")
+        text.notice("Cannot show this.", error.cause, "warn")
         link(page, "Start this page afresh")
     except Unavailable as error:
         text.notice("No data.", f"{error} Reload once it is back.", "bad")

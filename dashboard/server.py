@@ -2,9 +2,11 @@
 
 import errno
 import ipaddress
+import re
 import signal
 import socket
 import sys
+from dataclasses import replace
 from functools import partial
 
 import streamlit as st
@@ -16,6 +18,7 @@ from opwatch.dashboard.app import draw
 from opwatch.dashboard.exports import results_route
 from opwatch.dashboard.guard import Guard
 from opwatch.dashboard.look import THEME
+from opwatch.dashboard.subpath import SubPath
 from opwatch.dashboard.visit import Site
 from opwatch.history.history import History
 from opwatch.model.errors import BadInput
@@ -40,19 +43,27 @@ _OPTIONS = {
 
 
 def serve(
-    settings: Settings, host: str = "127.0.0.1", port: int = 8501, writable: bool = False
+    settings: Settings,
+    host: str = "127.0.0.1",
+    port: int = 8501,
+    writable: bool = False,
+    user_header: str | None = None,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C. On loopback it is writable without being asked."""
-    with _listen(host, port) as listener, History(settings) as history:
-        address, port = listener.getsockname()[:2]
-        local = ipaddress.ip_address(address).is_loopback
-        site = Site(history, writable or local, local)
-        public = settings.dashboard_url
+    if user_header is not None and not re.fullmatch(r"[\w-]+", user_header, re.ASCII):
+        raise BadInput("--user-header takes the name of a header, such as X-Forwarded-User.")
+    with _listen(host, port) as listener, History(_addressed(settings, listener)) as history:
+        local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        site = Site(history, writable or local, local, user_header)
+        public = history.settings.dashboard_url
         load_config_options(_OPTIONS | THEME | {"server.corsAllowedOrigins": [public]})
         app = st.App(
             partial(draw, site),
             routes=[results_route(history)],
-            middleware=[Middleware(Guard, public, host, any_name=not site.writable)],
+            middleware=[
+                Middleware(Guard, public, host, any_name=not site.writable),
+                Middleware(SubPath, public),
+            ],
         )
         # Not `App.run`: it exits 1 on a busy port, and asks the internet for this host's address.
         config = uvicorn.Config(
@@ -64,7 +75,7 @@ def serve(
             signal.signal(number, server.handle_exit)
         mode = "" if site.writable else ", read-only"
         print(
-            f"Serving {history.name} at {_url(address, port)}{mode}. Ctrl-C stops it.",
+            f"Serving {history.name} at {_url(listener)}{mode}. Ctrl-C stops it.",
             file=sys.stderr,
             flush=True,
         )
@@ -91,7 +102,14 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _url(address: str, port: int) -> str:
+def _addressed(settings: Settings, listener: socket.socket) -> Settings:
+    """Unless it was given a public address, links in downloads lead to where it listens."""
+    is_given = settings.dashboard_url != Settings().dashboard_url
+    return settings if is_given else replace(settings, dashboard_url=_url(listener))
+
+
+def _url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
     if ipaddress.ip_address(address).is_unspecified:
         address = socket.gethostname()
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

@@ -12,7 +12,6 @@ from opwatch.model.run import Testbed
 S = TypeVar("S")
 T = TypeVar("T")
 
-_USER_HEADER = "X-Forwarded-User"
 _SEEN = "revisions"
 
 
@@ -21,6 +20,7 @@ class Site:
     history: History
     writable: bool
     local: bool  # it listens on loopback
+    user_header: str | None = None  # where a proxy puts the viewer's name
 
 
 class Visit:
@@ -28,7 +28,7 @@ class Visit:
         """Unless `afresh`, it goes on with what the viewer has been looking at."""
         self.history = site.history
         self.writable = site.writable
-        self._local = site.local
+        self._site = site
         stored = site.history.runs.testbeds()
         self._revisions = {one.testbed: one.revision for one in stored}
         if not afresh:
@@ -42,7 +42,11 @@ class Visit:
     @property
     def who(self) -> str | None:
         """Whom a decision is recorded under. None is the account that serves the dashboard."""
-        return st.context.headers.get(_USER_HEADER) or (None if self._local else "anonymous")
+        if header := self._site.user_header:
+            # Headers arrive as Latin-1, and proxies write names in UTF-8.
+            sent = st.context.headers.get(header, "").encode("latin-1")
+            return sent.decode(errors="replace").strip() or "anonymous"
+        return None if self._site.local else "anonymous"
 
     def read(self, about: Testbed | None, reader: Callable[..., T], *arguments: object) -> T:
         """`reader(*arguments)`, kept until that testbed, or with None any, is written.

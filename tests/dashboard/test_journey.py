@@ -110,7 +110,7 @@ def test_users_text_stays_text_and_a_proxy_names_who_decided(tab, sqlite_history
     tab.on("request", lambda request: asked.append(urlsplit(request.url).path))
     tab.set_extra_http_headers({"X-Forwarded-User": "on-call"})
     paths = [page.path for page in Page] + ["cudnn?view=versions", "incident?number=1"]
-    with serving(sqlite_url) as served:
+    with serving(sqlite_url, "--user-header", "X-Forwarded-User") as served:
         for path in paths:
             main = visit(tab, f"{served.url}/{path}").get_by_test_id("stMain")
             assert main.locator("em, img, .katex, [data-testid=stException]").count() == 0, path

@@ -26,6 +26,14 @@ def dashboard(
             "--writable", help="Take decisions from other machines too. There is no log-in."
         ),
     ] = False,
+    user_header: Annotated[
+        str | None,
+        typer.Option(
+            "--user-header",
+            metavar="NAME",
+            help="Record decisions under the name that your proxy puts in this header.",
+        ),
+    ] = None,
     db: DbOption = None,
     config: ConfigOption = None,
 ) -> None:
@@ -38,4 +46,4 @@ def dashboard(
     from opwatch.dashboard.server import serve
     from opwatch.settings import load_settings
 
-    serve(load_settings(config, db=db), host, port, writable)
+    serve(load_settings(config, db=db), host, port, writable, user_header)

@@ -68,7 +68,7 @@ class Incidents:
         hint = (
             ONLY_A_PREVIEW if number >= PREVIEW_NUMBERS else "`opwatch check` lists the open ones."
         )
-        raise BadInput(f"There is no incident {number}. {hint}")
+        raise BadInput(f"There is no incident {number}.", hint)
 
     def under(
         self,

@@ -16,6 +16,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _AGO = re.compile(r"(\d{1,5}) ?([hdw])", re.IGNORECASE)
 _HOURS = {"h": 1, "d": 24, "w": 168}
 _YEARS = range(1000, 9999)  # clear of the calendar's ends, where a zone or a day more overflows
+LISTED = "`opwatch runs` lists them."
 _FORMS = "a run's id, latest, latest~1, a date such as 2026-03-04, or cudnn=9.18.1"
 
 
@@ -91,7 +92,7 @@ def choose_one_run(runs: Runs, choice: RunChoice) -> StoredRun:
         asked = {"source": choice.source, "workload": choice.workload}
         lacking = " and ".join(f"the {name} {value}" for name, value in asked.items() if value)
         what = f"No such run has {lacking}" if lacking else "There is no such run"
-        raise BadInput(f"{what}. `opwatch runs` lists them.")
+        raise BadInput(f"{what}.", LISTED)
     return found[-1]
 
 
@@ -121,7 +122,14 @@ def find_runs(runs: Runs, reference: str, testbed: str | None = None) -> list[St
         return found
     if not runs.matching(last=1):
         raise BadInput(f"{runs.database_name} has no runs yet. Start with: opwatch collect")
-    raise BadInput(f"No run matches {reference}. Give {_FORMS}; `opwatch runs` lists them.")
+    if testbed and is_id(reference) and (elsewhere := _by_id(runs, reference, None)):
+        raise BadInput(f"Run {reference} is of {elsewhere[0].run.testbed}, not of {testbed}.")
+    raise BadInput(f"No run matches {reference}. Give {_FORMS}.", LISTED)
+
+
+def is_id(reference: str) -> bool:
+    reference = reference.strip()
+    return not (_LATEST.fullmatch(reference) or _DATE.fullmatch(reference) or "=" in reference)
 
 
 def named_field(reference: str) -> str | None:

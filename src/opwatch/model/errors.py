@@ -6,6 +6,11 @@ class OpwatchError(Exception):
 
     exit_code = 3
 
+    def __init__(self, cause: str, advice: str = "") -> None:
+        """`advice` names commands or options. A page leaves it out, since it has controls."""
+        super().__init__(f"{cause} {advice}" if advice else cause)
+        self.cause = cause
+
 
 class BadInput(OpwatchError):
     """Bad usage, settings or file. Nothing from that input was stored."""
