@@ -9,6 +9,7 @@ from opwatch.model.errors import BadInput
 from opwatch.model.finding import Kind, State
 from opwatch.model.headline import cause, headline
 from opwatch.reports.text.check import check_markdown, check_text
+from opwatch.reports.text.experiment_text import experiment_markdown
 from opwatch.settings import Settings
 from tests.simulation import Lab
 
@@ -70,3 +71,9 @@ def test_the_demo_refuses_a_database_with_real_runs(sqlite_history):
     Lab(sqlite_history).nights({"add": [1]})
     with pytest.raises(BadInput, match="holds other runs"):
         fill_with_demo(sqlite_history)
+
+
+def test_the_upgrade_was_tried_and_says_that_it_is_simulated(demo):
+    (outline,) = demo.history.experiments.latest()
+    assert (outline.counts["slower"], outline.counts["faster"]) == (12, 2)
+    assert "simulated" in experiment_markdown(demo.history.experiments.find(outline.id))

@@ -60,7 +60,7 @@ def test_they_are_listed_with_no_history_at_all(draw):
 
 def test_each_benchmarks_interval_is_drawn(draw):
     page = draw(id="abababab")
-    assert "1 broken and 1 slower of 3 benchmarks." in page.text
+    assert "Regression: 1 broken and 1 slower, of 3 benchmarks." in page.text
     assert "NumPy 2.2.6 -> 2.3.0" in page.text
     assert "<img" not in page.markup
     marks = page.chart("Each benchmark's change")["marks"].set_index("benchmark")

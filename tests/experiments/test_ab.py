@@ -106,14 +106,14 @@ def test_the_sides_take_balanced_turns_and_never_run_at_once(
 
 
 def test_a_spent_budget_leaves_it_unclear_and_passes_no_wrong_answer(project, command, tmp_path):
-    project.commit(a=1.0, wrong=1.0)
-    project.write(MISBEHAVES, a=2.0, wrong=1.0)
+    project.commit(more=RANDOM, a=1.0, wrong=1.0, random=1.0)
+    project.write(MISBEHAVES, a=2.0, wrong=1.0, random=1.0)
     report = tmp_path / "comment.md"
     done = command(
         "ab", "git:HEAD", ".", "--budget", 0.01, "--format", "markdown", "--output", report
     )
     assert (done.code, done.out) == (0, "")
-    assert report.read_text().startswith("### 1 broken of 2 benchmarks.\n")
+    assert report.read_text().startswith("### Regression: 1 broken, of 3 benchmarks.\n")
     assert "| unclear | work\\[name=a\\]/default | CPU |" in report.read_text()
     assert "give a larger --budget" in report.read_text()
     assert not (tmp_path / "opwatch.db").exists()

@@ -120,7 +120,7 @@ def test_an_incidents_changes_are_each_tried_alone(
     assert "Prove the cause" not in told
 
     with History(Settings(db=postgres_url)) as copy:
-        sqlite_history.copy_to(copy)
+        sqlite_history.copy_to(copy, print)
         assert copy.incidents.find(number) == sqlite_history.incidents.find(number)
         for outline in sqlite_history.experiments.latest():
             stored = sqlite_history.experiments.find(outline.id)
@@ -167,6 +167,7 @@ def test_what_a_database_says_is_only_data(project, command, index, sqlite_histo
     assert "'--output=x' is not a revision" in done.err
     assert "'--pre' is not a version" in done.err
     assert done.err.count("it is not a package that is installed here") == 2
+    assert sqlite_history.incidents.find(number).attributions == ()
 
 
 def test_an_incident_of_another_device_is_refused(project, command, sqlite_history):

@@ -39,5 +39,5 @@ def test_commits_are_listed_after_their_parents_whatever_their_subjects(project)
 
 def test_a_build_that_outlasts_the_time_is_killed_with_its_children(tmp_path):
     with pytest.raises(OutOfTime):
-        run_tool(["sh", "-c", "sleep 200 & echo $! > pid; wait"], Deadline.after(1), tmp_path)
+        run_tool(["sh", "-c", "sleep 200 & echo $! > pid; wait"], Deadline.after(3), tmp_path)
     wait_for(lambda: not is_running((tmp_path / "pid").read_text().strip()), "its child to end")

@@ -43,7 +43,7 @@ def test_the_github_job_fails_and_comments(job, tmp_path):
     variables = ab["env"] | {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(summary)}
     assert job([measure["run"]], depth, **variables) == 1
     assert job([comment["run"]], depth, **variables, NUMBER="7") == 0
-    assert summary.read_text().startswith("### 1 broken of 1 benchmark.")
+    assert summary.read_text().startswith("### Regression: 1 broken, of 1 benchmark.")
     assert f"pr comment 7 --body-file {tmp_path}/opwatch.md" in (tmp_path / "posted").read_text()
 
 
@@ -52,5 +52,9 @@ def test_the_gitlab_job_fetches_the_base_fails_and_comments(job, tmp_path):
     assert job(ab["script"], 1, **ab["variables"]) == 1
     assert job(ab["after_script"], 1, COMMENT_TOKEN="t", CI_MERGE_REQUEST_IID="7") == 0
     (report,) = ab["artifacts"]["paths"]
-    assert (tmp_path / "clone" / report).read_text().startswith("### 1 broken of 1 benchmark.")
+    assert (
+        (tmp_path / "clone" / report)
+        .read_text()
+        .startswith("### Regression: 1 broken, of 1 benchmark.")
+    )
     assert "merge_requests/7/notes" in (tmp_path / "posted").read_text()

@@ -163,8 +163,6 @@ def _bisect_incident(
         inquiry.run()
         outcome = [f"Incident {number}: {attribution_line(each)}" for each in inquiry.attributions]
         tried = inquiry.experiments
-        if not tried and all(a.role is Role.UNKNOWN and a.finished for a in inquiry.attributions):
-            raise BadInput(" ".join(outcome))
         _report(tried, bisect_table(tried), form, everything, output, outcome)
         _say_stored(tried, history)
     raise typer.Exit(int(not any(each.role is Role.CAUSED for each in inquiry.attributions)))

@@ -32,18 +32,14 @@ def of_bisection(experiment: Experiment, suspect: Suspect) -> Iterator[Attributi
         )
 
 
-def of_all_together(experiment: Experiment, suspects: Sequence[Suspect]) -> Iterator[Attribution]:
+def of_all_together(experiment: Experiment, suspects: Sequence[Suspect]) -> Attribution:
     fields = tuple(each.change.field for each in suspects)
     subject = listed([each.name for each in suspects])
-    blank = Attribution(fields, Role.CAUSED, subject, experiment=experiment.id)
+    blank = Attribution(fields, Role.CAUSED, f"{subject} together", experiment=experiment.id)
     if failing := [d for d in experiment.differences if d.fails_gate]:
         ids = tuple(dict.fromkeys(d.benchmark.id for d in failing))
-        yield replace(blank, subject=f"{subject} together", difference=failing[0], benchmarks=ids)
-    else:
-        counted = [d for d in experiment.differences if d.notable or not d.advisory]
-        yield _not_reproduced(
-            replace(blank, note="They were tried together too."), experiment, counted
-        )
+        return replace(blank, difference=failing[0], benchmarks=ids)
+    return _not_reproduced(blank, experiment, [d for d in experiment.differences if not d.advisory])
 
 
 def _not_reproduced(

@@ -104,7 +104,7 @@ class Bisection:
             if step.settled:
                 match.settle(self._share_s(), PAIRS_TO_CONFIRM)
             else:
-                match.add_pair()
+                match.probe()
         except SideFailed as failure:
             if failure.side in (span.good, span.bad):
                 raise

@@ -1,6 +1,6 @@
 """`bisect --incident`: tries each thing that changed with an incident, and keeps the outcome."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
@@ -41,37 +41,52 @@ class Inquiry:
     deadline: Deadline
     experiments: list[Experiment] = field(default_factory=list)
     attributions: list[Attribution] = field(default_factory=list)
+    _failed: list[Attribution] = field(default_factory=list)
 
     def run(self) -> None:
         """An inquiry that was cut short goes on. One that had ended is made afresh."""
+        number = self.detail.incident.number
         if cause := self.detail.why_untriable:
-            raise BadInput(f"Incident {self.detail.incident.number} cannot be bisected: {cause}.")
+            raise BadInput(f"Incident {number} cannot be bisected: {cause}.")
         request = self._narrowed()
         self.attributions = list(self.detail.incident.attributions)
-        done = () if self.detail.is_concluded else self.detail.fields_tried
         suites = request.scope.suites
         with Workshop(suites, self.build, self.say, self.deadline, self._repository()) as workshop:
-            setting, suspects = Setting(request, workshop, self._rules_of), []
-            for change in self.detail.explanation.changes:
-                try:
-                    suspects.append(as_suspect(change, workshop))
-                except CannotTry as cause:
-                    self._keep(
-                        [Attribution((change.field,), Role.UNKNOWN, str(change), note=str(cause))]
-                    )
-            old = reduce(lambda side, each: side.at(each.package, each.before), suspects, Side())
-            for suspect in suspects:
-                if suspect.change.field not in done:
-                    self._keep(
-                        self._guarded([suspect], partial(self._alone, setting, old, suspect))
-                    )
-            if suspects[1:] and not any(
-                a.role is Role.CAUSED or not a.finished for a in self.attributions
-            ):
-                together = self._guarded(suspects, partial(self._together, setting, old, suspects))
-                self._keep([each for each in together if each.role is not Role.UNKNOWN])
+            self._try_each(Setting(request, workshop, self._rules_of), self._suspects(workshop))
+        if not self._has_outcome:
+            told = (f"{each}. {each.note}" for each in self._failed)
+            raise BadInput(" ".join([f"Nothing of incident {number} could be tried.", *told]))
 
-    def _alone(self, setting: Setting, old: Side, suspect: Suspect) -> Iterator[Attribution]:
+    @property
+    def _has_outcome(self) -> bool:
+        """Until then nothing is stored, so that a slip in --suite leaves the incident as it was."""
+        return bool(self.experiments) or self.deadline.left_s <= 0
+
+    def _suspects(self, workshop: Workshop) -> list[Suspect]:
+        found = []
+        for change in self.detail.explanation.changes:
+            try:
+                found.append(as_suspect(change, workshop))
+            except CannotTry as why:
+                self._keep([Attribution((change.field,), Role.UNKNOWN, str(change), note=str(why))])
+        return found
+
+    def _try_each(self, setting: Setting, suspects: Sequence[Suspect]) -> None:
+        done = () if self.detail.is_concluded else self.detail.fields_tried
+        old = reduce(lambda side, each: side.at(each.package, each.before), suspects, Side())
+        for suspect in suspects:
+            if suspect.change.field not in done:
+                self._keep(self._guarded([suspect], partial(self._alone, setting, old, suspect)))
+        fields = {suspect.change.field for suspect in suspects}
+        alone = [each for each in self.attributions if fields.intersection(each.fields)]
+        if len(suspects) < 2 or any(a.role is Role.CAUSED or not a.finished for a in alone):
+            return
+        (together,) = self._guarded(suspects, partial(self._together, setting, old, suspects))
+        clears_more = together.role is Role.NOT_CAUSED and not all(map(_is_known, alone))
+        if together.role is Role.CAUSED or clears_more:
+            self._keep([together])
+
+    def _alone(self, setting: Setting, old: Side, suspect: Suspect) -> Iterable[Attribution]:
         """Everything else is held at its old value."""
         self.say(f"Trying {suspect.change}")
         span = span_between(setting.workshop, old, old.at(suspect.package, suspect.after), True)
@@ -81,16 +96,16 @@ class Inquiry:
 
     def _together(
         self, setting: Setting, old: Side, suspects: Sequence[Suspect]
-    ) -> Iterator[Attribution]:
+    ) -> Iterable[Attribution]:
         self.say("Trying them all together")
         new = reduce(lambda side, each: side.at(each.package, each.after), suspects, old)
         experiment = compare_sides(setting, old, new, None)
         self.experiments.append(replace(experiment, incident=self.detail.incident.number))
         self.history.experiments.store(self.experiments[-1])
-        return of_all_together(experiment, suspects)
+        return [of_all_together(experiment, suspects)]
 
     def _guarded(
-        self, suspects: Sequence[Suspect], attempt: Callable[[], Iterator[Attribution]]
+        self, suspects: Sequence[Suspect], attempt: Callable[[], Iterable[Attribution]]
     ) -> list[Attribution]:
         fields = tuple(each.change.field for each in suspects)
         unknown = Attribution(fields, Role.UNKNOWN, listed([each.name for each in suspects]))
@@ -107,13 +122,14 @@ class Inquiry:
         """What an earlier inquiry has settled is not given up for an attempt that failed."""
         fields = {name for each in found for name in each.fields}
         old = [each for each in self.attributions if fields.intersection(each.fields)]
-        if not any(map(_is_known, found)) and any(map(_is_known, old)):
-            for each in found:
-                self.say(f"{each}, so the earlier outcome stands. {each.note}")
-            return
-        kept = [each for each in self.attributions if each not in old]
-        self.attributions = sorted([*kept, *found], key=lambda each: list(Role).index(each.role))
-        self.history.experiments.attribute(self.detail.incident.number, self.attributions)
+        self._failed += [each for each in found if not _is_known(each)]
+        if any(map(_is_known, found)) or not any(map(_is_known, old)):
+            kept = [each for each in self.attributions if each not in old]
+            self.attributions = sorted([*kept, *found], key=lambda a: list(Role).index(a.role))
+        else:
+            self.say(f"{found[0]}, so the earlier outcome stands. {found[0].note}")
+        if self._has_outcome:
+            self.history.experiments.attribute(self.detail.incident.number, self.attributions)
 
     def _narrowed(self) -> Request:
         incident, request = self.detail.incident, self.request

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from opwatch.experiments.answers import disagreement
 from opwatch.experiments.as_loaded import Loaded, changes_as_loaded, without_effect
 from opwatch.experiments.contestant import Contestant
 from opwatch.experiments.side_names import Side, SideFailed
-from opwatch.experiments.tools import Deadline
+from opwatch.experiments.tools import NO_DEADLINE, Deadline
 from opwatch.experiments.turn_taking import AFTER, BEFORE, SIDES, Bout, Showing
 from opwatch.experiments.workshop import Workshop
 from opwatch.model.benchmark import CONTROL_OPS, Benchmark
@@ -29,6 +29,7 @@ from opwatch.model.units import counted
 
 # With no budget given: this long, or that many times the first pair's time if that is more.
 USUAL_S, _USUAL_PAIRS = 50.0, 6
+_PROGRESS_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,11 @@ class Match:
         self._uncompared: dict[Benchmark, str] = {}
         self._order = random.sample(SIDES, 2)
         self._pairs = 0
+        self._said_at = time.monotonic()
 
     @property
     def results(self) -> tuple[Paired, ...]:
-        return tuple(
-            _wrong(paired, self._disputed[benchmark][1]) if benchmark in self._disputed else paired
-            for benchmark, paired in self._results.items()
-        )
+        return tuple(self._results.values())
 
     @property
     def judge(self) -> PairJudge:
@@ -95,7 +94,7 @@ class Match:
         It takes the `fewest` pairs to settle a change, and only a strict budget cuts those short.
         """
         started = time.monotonic()
-        self.add_pair()
+        self._add_pair()
         usual_s = max(USUAL_S, _USUAL_PAIRS * (time.monotonic() - started))
         end = Deadline(started + (budget_s or usual_s))
         while True:
@@ -105,44 +104,49 @@ class Match:
             ]
             may_stop = is_strict or self._pairs >= fewest
             if not pending or (may_stop and end.left_s < self._starting_s):
-                return
-            self._setting.workshop.say(
-                f"After {counted(self._pairs, 'pair')} of processes, {len(pending):,} of "
-                f"{counted(len(self._results), 'benchmark')} to settle"
-            )
-            self.add_pair(pending, end if may_stop else None)
+                return self._end_disputes()
+            self._add_pair(pending, end if may_stop else NO_DEADLINE)
 
-    def add_pair(
-        self, wanted: Collection[Benchmark] | None = None, end: Deadline | None = None
-    ) -> None:
-        """Measure these, or all that still work, in a fresh process of each side."""
+    def probe(self) -> None:
+        """Measure one pair."""
+        self._add_pair()
+        self._end_disputes()
+
+    def _end_disputes(self) -> None:
+        if disputed := [name for name in self._disputed if self._results[name].is_ok]:
+            self._add_pair(disputed)
+
+    def _add_pair(self, wanted: Sequence[Benchmark] = (), end: Deadline = NO_DEADLINE) -> None:
+        """Measure these, or in the first pair all, in a fresh process of each side."""
         setting, started = self._setting, time.monotonic()
         self._order.reverse()  # the first to start, and to set up, may have luck of its own
+        common = setting.request, setting.choice, setting.workshop.deadline
+        sides = [Contestant(self._sides[n], *common, self._loaded[n]) for n in SIDES]
         with ExitStack() as stack:
-            sides = [
-                Contestant(
-                    ready, setting.request, setting.choice, setting.workshop.deadline, loaded
-                )
-                for ready, loaded in zip(self._sides, self._loaded, strict=True)
-            ]
             for side in self._order:
                 stack.callback(sides[side].close)
                 sides[side].start()
             self._starting_s = time.monotonic() - started
             if not self._pairs:
                 self._begin(sides)
-            if wanted is None:
-                wanted = [name for name, own in self._results.items() if own.is_ok]
+                wanted = list(self._results)
             listed = [set(side.benchmarks) for side in sides]
-            for benchmark in wanted:
-                if end and end.left_s <= 0:
+            for place, benchmark in enumerate(wanted, start=1):
+                if end.left_s <= 0:
                     break
+                self._show_progress(place, len(wanted))
                 self._measure(benchmark, {n: sides[n] for n in SIDES if benchmark in listed[n]})
             for contestant in sides if not self._pairs and self._only is None else ():
                 with suppress(WorkerLost):
                     contestant.start()
                     contestant.survey()
         self._pairs += 1
+
+    def _show_progress(self, place: int, count: int) -> None:
+        if time.monotonic() > self._said_at + _PROGRESS_S:
+            self._said_at = time.monotonic()
+            open_ones = f"{counted(count, 'benchmark')} to settle"
+            self._setting.workshop.say(f"Pair {self._pairs + 1}: at {place:,} of {open_ones}")
 
     def _begin(self, sides: list[Contestant]) -> None:
         before, after = (side.opened for side in sides)
@@ -169,7 +173,9 @@ class Match:
             showings = Bout(benchmark, sides, self._order).hold(with_answers)
         before, after = (showings.get(side) for side in SIDES)
         old = self._results[benchmark]
-        reason = next((each.reason for each in (after, before) if each and each.reason), None)
+        reason = after.reason if after else None
+        if before and before.reason and not reason:
+            reason = f"on the first side, {before.reason}"
         self._results[benchmark] = paired = Paired(
             benchmark,
             *(_added(old.before, before), _added(old.after, after)),
@@ -190,7 +196,11 @@ class Match:
         elif earlier and problem and disagreement(earlier, before):
             self._uncompared[benchmark] = "they differ from one process to the next"
         elif problem:
-            self._results[benchmark] = _wrong(self._results[benchmark], problem)
+            self._results[benchmark] = replace(
+                self._results[benchmark],
+                status_after=Status.WRONG,
+                reason=f"the answers differ: {problem}",
+            )
         elif problem := disagreement(before, after):
             self._disputed[benchmark] = before, problem
 
@@ -200,9 +210,3 @@ def _added(
 ) -> dict[str, tuple[float, ...]]:
     new = {metric.name: value for metric, value in showing.values.items()} if showing else {}
     return {**values, **{name: (*values.get(name, ()), value) for name, value in new.items()}}
-
-
-def _wrong(paired: Paired, problem: str) -> Paired:
-    if not paired.is_ok:
-        return paired
-    return replace(paired, status_after=Status.WRONG, reason=f"the answers differ: {problem}")

@@ -127,7 +127,7 @@ class Installer:
         arguments = ("--no-deps", "--target", str(draft), wanted)
         try:
             if _uses_uv():
-                self._uv("install", "--compile-bytecode", *arguments)
+                self._uv("install", "--quiet", "--compile-bytecode", *arguments)
             else:
                 self._pip("install", "--no-user", *arguments)
         except ToolFailed as failure:

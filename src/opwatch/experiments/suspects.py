@@ -13,6 +13,7 @@ from opwatch.experiments.side_names import Side, SideFailed, checked_version
 from opwatch.experiments.tools import ToolFailed
 from opwatch.experiments.workshop import Workshop
 from opwatch.model.explanation import COMMIT, Change
+from opwatch.model.run import GIT_CHANGES
 
 _REVISION = re.compile(r"\w[\w./-]{0,199}", re.ASCII)
 _FIELD = re.compile(r"[a-z0-9][a-z0-9-]{0,99}")
@@ -41,6 +42,8 @@ def as_suspect(change: Change, workshop: Workshop) -> Suspect:
         if change.field == COMMIT:
             commits = (_commit(each, workshop) for each in (change.before, change.after))
             return Suspect(change, None, *commits)
+        if change.field == GIT_CHANGES:
+            raise ValueError("what was never committed cannot be checked out")
         package = _package(change.field, workshop)
         ends = (_release(change, package, each, workshop) for each in (change.before, change.after))
         return Suspect(change, package, *ends)

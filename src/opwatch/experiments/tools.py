@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from opwatch.collector.worker.process import start_guard
 from opwatch.model.errors import Unavailable
 from opwatch.model.units import shortened
 
+_MARKED = re.compile(r"(?:ERROR|fatal): (?!ResolutionImpossible)(.*)")
 _LAST_LINES = 3
 _LONGEST_CAUSE = 500
 
@@ -88,5 +90,5 @@ def run_tool(
 def _cause(printed: str) -> str:
     lines = [line.strip() for line in printed.splitlines() if line.strip()]
     # pip and git mark theirs, and follow it with advice.
-    marked = [line.partition(" ")[2] for line in lines if line.startswith(("ERROR: ", "fatal: "))]
+    marked = [found[1] for line in lines if (found := _MARKED.fullmatch(line))]
     return shortened(" ".join(marked[-1:] or lines[-_LAST_LINES:]), _LONGEST_CAUSE)

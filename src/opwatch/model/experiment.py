@@ -85,6 +85,7 @@ class Experiment:
     after: str
     labels: Mapping[str, str] = field(default_factory=dict)
     elapsed_s: float = 0.0
+    simulated: bool = False
     finished: bool = True  # an unfinished bisection goes on when it is asked for again
     changes: tuple[Change, ...] = ()  # between the sides, as they were loaded
     warnings: tuple[str, ...] = ()

@@ -44,7 +44,10 @@ def experiment_markdown(experiment: Experiment, everything: bool = False) -> str
 
 
 def sides_of(experiment: Experiment) -> str:
-    return short_hashes(f"{experiment.before} -> {experiment.after}")
+    return (
+        short_hashes(f"{experiment.before} -> {experiment.after}")
+        + " [simulated]" * experiment.simulated
+    )
 
 
 def short_hashes(text: str) -> str:
@@ -60,8 +63,8 @@ def verdict_of(experiment: Experiment) -> str:
     if not counts:
         return "Nothing was measured."
     if failing := [d for d in experiment.differences if d.fails_gate]:
-        worst = count_benchmarks(failing)
-        return f"{listed([f'{count:,} {name}' for name, count in worst.items()])} {among}."
+        worst = [f"{count:,} {name}" for name, count in count_benchmarks(failing).items()]
+        return f"Regression: {listed(worst)}, {among}."
     if unclear := counts[Verdict.UNCLEAR]:
         return f"No regression was found, but {unclear:,} {among} could not be judged."
     gains = sum(count for verdict, count in counts.items() if verdict.is_gain)
@@ -95,7 +98,7 @@ def particulars(experiment: Experiment) -> Iterator[str]:
     for d in failed[:_NAMED]:
         yield f"{d.benchmark.id}: {shortened(d.reason or '', 300)}"
     if more := len(failed[_NAMED:]):
-        yield f"And {more:,} more that are broken."
+        yield f"And {more:,} more that did not work on both sides."
     remedies = Counter(d.remedy for d in experiment.differences if d.remedy and d.notable)
     if len(remedies) == 1:
         yield f"To settle what is unclear: {next(iter(remedies))}."
