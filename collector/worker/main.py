@@ -65,7 +65,7 @@ class Worker:
             case protocol.Turn() | protocol.Show() | protocol.TearDown():
                 yield from self._turns.answer(request)
             case protocol.Survey():
-                yield survey()
+                yield survey(self._device)
 
     @cached_property
     def _turns(self) -> Turns:

@@ -160,7 +160,7 @@ class Survey:
 
 @dataclass(frozen=True, slots=True)
 class Surveyed:
-    versions: Mapping[str, str]  # of the packages and NVIDIA's libraries
+    versions: Mapping[str, str]  # of packages and NVIDIA's libraries, and frameworks' switches
     files: tuple[str, ...]  # every module and shared library
 
 

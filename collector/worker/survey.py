@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opwatch.collector.cudnn.library import Library
 from opwatch.collector.devices import libraries
+from opwatch.collector.devices.device import Device
 from opwatch.collector.worker import packages
 from opwatch.collector.worker.heap import shuffle_heap
 from opwatch.collector.worker.protocol import Arrange, Surveyed
@@ -28,7 +29,7 @@ def arrange(request: Arrange) -> None:
     atexit.register(gc.freeze)  # the last collection would take a sixth of a short process's life
 
 
-def survey() -> Surveyed:
+def survey(device: Device) -> Surveyed:
     shared = sorted(libraries.mapped())
     found = {*packages.imported().items(), *libraries.loaded()}
     found |= {
@@ -41,4 +42,7 @@ def survey() -> Surveyed:
         versions[name] = f"{versions[name]} and {version}" if name in versions else version
     # Through `__dict__`, since a lazy module would answer `__file__` by loading itself.
     modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
-    return Surveyed(versions, (*shared, *(path for path in modules if type(path) is str)))
+    return Surveyed(
+        {**device.frameworks.environment(), **versions},
+        (*shared, *(path for path in modules if type(path) is str)),
+    )

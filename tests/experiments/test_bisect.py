@@ -198,3 +198,9 @@ def test_the_night_bisects_before_it_notifies_only_if_told_to(
         assert command("nightly", "--config", settings, suite=suites.suites[0]).code == 1
     (message,) = (each for each in webhook.messages if f"incident {number} " in each["title"])
     assert f"Caused by {new[:7]} (Pad first): +41% [41, 41]" in message["message"]
+
+
+def test_a_label_is_nothing_to_try(project, command, sqlite_history):
+    number = give_an_incident(sqlite_history, {"labels": {"ci": "1"}}, {"labels": {"ci": "2"}})
+    assert sqlite_history.incidents.detail(number).explanation.changes
+    assert "no commit and no version changed" in command("bisect", "--incident", number).err

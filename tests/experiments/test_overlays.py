@@ -3,7 +3,7 @@ from pathlib import Path
 
 from opwatch.collector.devices.host_compiler import find_compiler
 from opwatch.experiments.side_names import parse_side
-from opwatch.experiments.workshop import Workshop
+from opwatch.experiments.workspace import Workspace
 from tests.experiments.project import wheel
 from tests.support import require
 
@@ -60,8 +60,8 @@ def test_an_unknown_release_names_its_side(project, command, index):
 def test_only_requirements_that_are_not_met_come_with_it(index):
     needs = ["speedy<1.1", "numpy>=1", "absent; python_version<'3'", "absent; extra=='docs'"]
     wheel(index, "needy", "1", {"needy.py": ""}, needs)
-    with Workshop((), None, print) as workshop:
-        _, ready = workshop.ready(parse_side("."), parse_side("pip:needy==1"))
+    with Workspace((), None, print) as workspace:
+        _, ready = workspace.ready(parse_side("."), parse_side("pip:needy==1"))
     assert [(o.package, o.version) for o in ready.overlays] == [("needy", "1"), ("speedy", "1.0")]
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from opwatch.collector.collect import Request
-    from opwatch.experiments.match import Setting
+    from opwatch.experiments.pairing import Conditions
     from opwatch.history.history import History
     from opwatch.model.experiment import Experiment
     from opwatch.settings import Settings
@@ -73,8 +73,8 @@ def ab(
     _check(budget_s, output)
     if build and not any(side.revision for side in sides):
         raise BadInput("--build runs in a checkout, and neither side has git:REV.")
-    with _setting(options, build, None, output) as (setting, history):
-        experiment = compare_sides(setting, *sides, budget_s)
+    with _conditions(options, build, None, output) as (conditions, history):
+        experiment = compare_sides(conditions, *sides, budget_s)
         from opwatch.reports.tables.experiment_tables import ab_table
 
         _report([experiment], ab_table(experiment), form, everything, output)
@@ -125,10 +125,10 @@ def bisect(
     if incident is not None or good is None or bad is None:
         raise BadInput("Give either GOOD and BAD, or --incident NUMBER.")
     ends = parse_side(good), parse_side(bad)
-    with _setting(options, build, budget_s, output) as (setting, history):
+    with _conditions(options, build, budget_s, output) as (conditions, history):
         try:
-            span = span_between(setting.workshop, *ends)
-            experiment = Bisection(setting, span, history.experiments if history else None).run()
+            span = span_between(conditions.workspace, *ends)
+            experiment = Bisection(conditions, span, history.experiments if history else None).run()
         except OutOfTime:
             raise BadInput(
                 f"--budget {budget_s:g} ran out before the two ends were measured. Give more."
@@ -184,25 +184,25 @@ def _request(options: Measuring, settings: "Settings", suites: tuple[str, ...] =
 
 
 @contextmanager
-def _setting(
+def _conditions(
     options: Measuring, build: str | None, limit_s: float | None, output: Path | None
-) -> Iterator[tuple["Setting", "History | None"]]:
-    from opwatch.experiments.match import Setting
+) -> Iterator[tuple["Conditions", "History | None"]]:
+    from opwatch.experiments.pairing import Conditions
     from opwatch.experiments.tools import Deadline
-    from opwatch.experiments.workshop import Workshop
+    from opwatch.experiments.workspace import Workspace
     from opwatch.history.history import History
 
     settings = options.settings()
     request, deadline = _request(options, settings), Deadline.after(limit_s)
     with (
         nullcontext() if output else History(settings) as history,
-        Workshop(request.scope.suites, build or settings.bisect_build, say, deadline) as workshop,
+        Workspace(request.scope.suites, build or settings.bisect_build, say, deadline) as workspace,
     ):
         rules_of = history.rules.for_experiment if history else lambda _: settings.rules
-        setting = Setting(request, workshop, rules_of)
-        for notice in setting.choice.notices:
+        conditions = Conditions(request, workspace, rules_of)
+        for notice in conditions.choice.notices:
             say(notice)
-        yield setting, history
+        yield conditions, history
 
 
 def _report(

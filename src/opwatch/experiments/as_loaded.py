@@ -6,7 +6,7 @@ from pathlib import Path
 
 import opwatch
 from opwatch.experiments.overlays import Overlay
-from opwatch.experiments.workshop import Checkout, Ready
+from opwatch.experiments.workspace import Checkout, Ready
 from opwatch.model.explanation import COMMIT, Change
 
 _ABSENT = "not loaded"

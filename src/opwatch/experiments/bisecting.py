@@ -17,7 +17,7 @@ from opwatch.analysis.comparison.bisection import (
     next_trial,
 )
 from opwatch.analysis.comparison.paired import PairJudge
-from opwatch.experiments.match import USUAL_S, Match, Setting
+from opwatch.experiments.pairing import USUAL_S, Conditions, Pairing
 from opwatch.experiments.side_names import SideFailed
 from opwatch.experiments.spans import Span
 from opwatch.experiments.tools import OutOfTime
@@ -35,11 +35,15 @@ class Bisection:
     """It is stored after every trial, and goes on from there when it is asked for again."""
 
     def __init__(
-        self, setting: Setting, span: Span, log: ExperimentLog | None, incident: int | None = None
+        self,
+        conditions: Conditions,
+        span: Span,
+        log: ExperimentLog | None,
+        incident: int | None = None,
     ) -> None:
-        self._setting, self._span, self._log, self._incident = setting, span, log, incident
+        self._conditions, self._span, self._log, self._incident = conditions, span, log, incident
         self._lineage = Lineage(span.candidates)
-        self._say = setting.workshop.say
+        self._say = conditions.workspace.say
         self._key = self._resume_key()
 
     def run(self) -> Experiment:
@@ -73,18 +77,20 @@ class Bisection:
     def _reproduce(self) -> Experiment:
         span, lineage, started = self._span, self._lineage, time.monotonic()
         self._say(f"Reproducing the change from {lineage.good.name} to {lineage.bad.name}")
-        match = Match(self._setting, span.good, span.bad)
-        match.settle(self._share_s(), PAIRS_TO_REPRODUCE)
+        pairing = Pairing(self._conditions, span.good, span.bad)
+        pairing.settle(self._share_s(), PAIRS_TO_REPRODUCE)
         return replace(
-            as_experiment(self._setting, match, span.good, span.bad, time.monotonic() - started),
+            as_experiment(
+                self._conditions, pairing, span.good, span.bad, time.monotonic() - started
+            ),
             candidates=span.candidates,
-            trials=(Trial(lineage.good.id, lineage.bad.id, match.results, settled=True),),
+            trials=(Trial(lineage.good.id, lineage.bad.id, pairing.results, settled=True),),
             incident=self._incident,
         )
 
     def _searches(self, experiment: Experiment) -> tuple[list[Search], list[Culprit]]:
         """A search for each benchmark that reproduced, and the outcome of every other."""
-        rules, ends = self._setting.rules_of(experiment.testbed), experiment.trials[0].results
+        rules, ends = self._conditions.rules_of(experiment.testbed), experiment.trials[0].results
         judge = PairJudge.of(rules, ends)
         leads = [(paired, judge.lead(paired)) for paired in ends]
         changed = [lead for paired, lead in leads if _reproduces(paired, lead)]
@@ -100,33 +106,37 @@ class Bisection:
         self._say(f"{'Confirming' if step.settled else 'Measuring'} {name}")
         before, after = span.side(step.before), span.side(step.after)
         try:
-            match = Match(self._setting, before, after, benchmarks)
+            pairing = Pairing(self._conditions, before, after, benchmarks)
             if step.settled:
-                match.settle(self._share_s(), PAIRS_TO_CONFIRM)
+                pairing.settle(self._share_s(), PAIRS_TO_CONFIRM)
             else:
-                match.probe()
+                pairing.probe()
         except SideFailed as failure:
             if failure.side in (span.good, span.bad):
                 raise
             unusable = step.before if failure.side == before else step.after
             self._say(f"Stepping around {unusable[:12]}: {failure.cause}")
             return Trial(step.before, step.after, unusable=unusable, reason=failure.cause)
-        return Trial(step.before, step.after, match.results, step.settled)
+        return Trial(step.before, step.after, pairing.results, step.settled)
 
     def _share_s(self) -> float | None:
-        share_s = _SHARE_OF_TIME * self._setting.workshop.deadline.left_s
+        share_s = _SHARE_OF_TIME * self._conditions.workspace.deadline.left_s
         return share_s if share_s < USUAL_S else None
 
     def _resume_key(self) -> str:
         """Measurements are taken up again only for the same question, asked of the same suite."""
-        request, span = self._setting.request, self._span
+        request, span = self._conditions.request, self._span
         sources = []
         for suite in request.scope.suites:
             with suppress(OSError):
                 sources.append(Path(suite).read_bytes())
         asked = (
-            *(request.testbed, self._setting.choice, request.scope, sources, sys.executable),
-            *(str(span.good.at(span.package, "")), self._setting.workshop.build, self._incident),
+            *(request.testbed, self._conditions.choice, request.scope, sources, sys.executable),
+            *(
+                str(span.good.at(span.package, "")),
+                self._conditions.workspace.build,
+                self._incident,
+            ),
             *(self._lineage.good.id, self._lineage.bad.id, len(span.candidates)),
         )
         return hashlib.sha256(repr(asked).encode()).hexdigest()

@@ -8,14 +8,14 @@ from pathlib import Path
 from opwatch.collector.collect import Request
 from opwatch.experiments.attributing import of_all_together, of_bisection
 from opwatch.experiments.bisecting import Bisection
-from opwatch.experiments.match import Setting
+from opwatch.experiments.pairing import Conditions
 from opwatch.experiments.repository import Repository
 from opwatch.experiments.side_names import Side
 from opwatch.experiments.spans import span_between
 from opwatch.experiments.suspects import CannotTry, Suspect, as_suspect, is_revision
 from opwatch.experiments.tools import Deadline, OutOfTime
 from opwatch.experiments.two_sides import compare_sides
-from opwatch.experiments.workshop import Workshop, suite_folders
+from opwatch.experiments.workspace import Workspace, suite_folders
 from opwatch.history.history import History
 from opwatch.model.attribution import Attribution, Role
 from opwatch.model.errors import BadInput
@@ -51,8 +51,12 @@ class Inquiry:
         request = self._narrowed()
         self.attributions = list(self.detail.incident.attributions)
         suites = request.scope.suites
-        with Workshop(suites, self.build, self.say, self.deadline, self._repository()) as workshop:
-            self._try_each(Setting(request, workshop, self._rules_of), self._suspects(workshop))
+        with Workspace(
+            suites, self.build, self.say, self.deadline, self._repository()
+        ) as workspace:
+            self._try_each(
+                Conditions(request, workspace, self._rules_of), self._suspects(workspace)
+            )
         if not self._has_outcome:
             told = (f"{each}. {each.note}" for each in self._failed)
             raise BadInput(" ".join([f"Nothing of incident {number} could be tried.", *told]))
@@ -62,44 +66,44 @@ class Inquiry:
         """Until then nothing is stored, so that a slip in --suite leaves the incident as it was."""
         return bool(self.experiments) or self.deadline.left_s <= 0
 
-    def _suspects(self, workshop: Workshop) -> list[Suspect]:
+    def _suspects(self, workspace: Workspace) -> list[Suspect]:
         found = []
-        for change in self.detail.explanation.changes:
+        for change in self.detail.possible_causes:
             try:
-                found.append(as_suspect(change, workshop))
+                found.append(as_suspect(change, workspace))
             except CannotTry as why:
                 self._keep([Attribution((change.field,), Role.UNKNOWN, str(change), note=str(why))])
         return found
 
-    def _try_each(self, setting: Setting, suspects: Sequence[Suspect]) -> None:
+    def _try_each(self, conditions: Conditions, suspects: Sequence[Suspect]) -> None:
         done = () if self.detail.is_concluded else self.detail.fields_tried
         old = reduce(lambda side, each: side.at(each.package, each.before), suspects, Side())
         for suspect in suspects:
             if suspect.change.field not in done:
-                self._keep(self._guarded([suspect], partial(self._alone, setting, old, suspect)))
+                self._keep(self._guarded([suspect], partial(self._alone, conditions, old, suspect)))
         fields = {suspect.change.field for suspect in suspects}
         alone = [each for each in self.attributions if fields.intersection(each.fields)]
         if len(suspects) < 2 or any(a.role is Role.CAUSED or not a.finished for a in alone):
             return
-        (together,) = self._guarded(suspects, partial(self._together, setting, old, suspects))
+        (together,) = self._guarded(suspects, partial(self._together, conditions, old, suspects))
         clears_more = together.role is Role.NOT_CAUSED and not all(map(_is_known, alone))
         if together.role is Role.CAUSED or clears_more:
             self._keep([together])
 
-    def _alone(self, setting: Setting, old: Side, suspect: Suspect) -> Iterable[Attribution]:
+    def _alone(self, conditions: Conditions, old: Side, suspect: Suspect) -> Iterable[Attribution]:
         """Everything else is held at its old value."""
         self.say(f"Trying {suspect.change}")
-        span = span_between(setting.workshop, old, old.at(suspect.package, suspect.after), True)
+        span = span_between(conditions.workspace, old, old.at(suspect.package, suspect.after), True)
         number = self.detail.incident.number
-        self.experiments.append(Bisection(setting, span, self.history.experiments, number).run())
+        self.experiments.append(Bisection(conditions, span, self.history.experiments, number).run())
         return of_bisection(self.experiments[-1], suspect)
 
     def _together(
-        self, setting: Setting, old: Side, suspects: Sequence[Suspect]
+        self, conditions: Conditions, old: Side, suspects: Sequence[Suspect]
     ) -> Iterable[Attribution]:
         self.say("Trying them all together")
         new = reduce(lambda side, each: side.at(each.package, each.after), suspects, old)
-        experiment = compare_sides(setting, old, new, None)
+        experiment = compare_sides(conditions, old, new, None)
         self.experiments.append(replace(experiment, incident=self.detail.incident.number))
         self.history.experiments.store(self.experiments[-1])
         return [of_all_together(experiment, suspects)]
@@ -151,7 +155,7 @@ class Inquiry:
         commit = self.detail.explanation.first_bad.commit or ""
         given = self.history.settings.bisect_repository
         folders = [given] if given else [*suite_folders(self.request.scope.suites), Path.cwd()]
-        has_commits = any(change.field == COMMIT for change in self.detail.explanation.changes)
+        has_commits = any(change.field == COMMIT for change in self.detail.possible_causes)
         found = Repository.around(folders) if has_commits and is_revision(commit) else []
         return next((each for each in found if each.resolve(commit)), next(iter(found), None))
 

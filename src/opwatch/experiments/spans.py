@@ -6,7 +6,7 @@ from itertools import pairwise
 from packaging.version import Version
 
 from opwatch.experiments.side_names import Side
-from opwatch.experiments.workshop import Workshop, blamed_on_side
+from opwatch.experiments.workspace import Workspace, blamed_on_side
 from opwatch.model.errors import BadInput
 from opwatch.model.experiment import Candidate
 from opwatch.model.explanation import proper_name
@@ -24,35 +24,35 @@ class Span:
         return ends.get(candidate) or self.good.at(self.package, candidate)
 
 
-def span_between(workshop: Workshop, good: Side, bad: Side, downward: bool = False) -> Span:
+def span_between(workspace: Workspace, good: Side, bad: Side, downward: bool = False) -> Span:
     """With `downward`, the bad release may be the older one, as after a downgrade."""
     if good == bad:
         raise BadInput(f"GOOD and BAD are both '{good}', so nothing lies between them.")
     if good.revision and bad.revision and good.at(None, bad.revision) == bad:
-        return Span(good, bad, None, _commits(workshop, good, bad))
+        return Span(good, bad, None, _commits(workspace, good, bad))
     for package, version in bad.releases.items():
         if package in good.releases and good.at(package, version) == bad:
-            return Span(good, bad, package, _releases(workshop, good, bad, package, downward))
+            return Span(good, bad, package, _releases(workspace, good, bad, package, downward))
     raise BadInput(
         f"Cannot bisect from '{good}' to '{bad}'. Give two git: revisions, or two pip: releases "
         "of one package, with anything else the same on both sides."
     )
 
 
-def _commits(workshop: Workshop, good: Side, bad: Side) -> tuple[Candidate, ...]:
-    first, last = workshop.commit_of(good), workshop.commit_of(bad)
+def _commits(workspace: Workspace, good: Side, bad: Side) -> tuple[Candidate, ...]:
+    first, last = workspace.commit_of(good), workspace.commit_of(bad)
     if first == last:
         raise BadInput(f"'{good}' and '{bad}' are the same commit, {first[:7]}.")
-    assert workshop.repository is not None
+    assert workspace.repository is not None
     with blamed_on_side(bad):
-        candidates = workshop.repository.between(first, last)
+        candidates = workspace.repository.between(first, last)
     if len(candidates) == 1:
         raise _wrong_order(good, bad)
     return tuple(candidates)
 
 
 def _releases(
-    workshop: Workshop, good: Side, bad: Side, package: str, downward: bool
+    workspace: Workspace, good: Side, bad: Side, package: str, downward: bool
 ) -> tuple[Candidate, ...]:
     first, last = (Version(side.releases[package]) for side in (good, bad))
     if first == last:
@@ -61,7 +61,7 @@ def _releases(
         raise _wrong_order(good, bad)
     low, high = sorted((first, last))
     with blamed_on_side(good):
-        offered = workshop.installer(good).releases(package, low, high)
+        offered = workspace.installer(good).releases(package, low, high)
     # A release's builds for other hardware, as 2.9.0+cu126 beside 2.9.0+cpu, are no steps of it.
     between = (v for v in offered if v.local in (None, first.local))
     by_public = {Version(version.public): version for version in (*between, first, last)}

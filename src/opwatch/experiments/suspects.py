@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from opwatch.experiments.side_names import Side, SideFailed, checked_version
 from opwatch.experiments.tools import ToolFailed
-from opwatch.experiments.workshop import Workshop
+from opwatch.experiments.workspace import Workspace
 from opwatch.model.explanation import COMMIT, Change
 from opwatch.model.run import GIT_CHANGES
 
@@ -37,15 +37,17 @@ class CannotTry(Exception):
     """Its message is a sentence that says why."""
 
 
-def as_suspect(change: Change, workshop: Workshop) -> Suspect:
+def as_suspect(change: Change, workspace: Workspace) -> Suspect:
     try:
         if change.field == COMMIT:
-            commits = (_commit(each, workshop) for each in (change.before, change.after))
+            commits = (_commit(each, workspace) for each in (change.before, change.after))
             return Suspect(change, None, *commits)
         if change.field == GIT_CHANGES:
             raise ValueError("what was never committed cannot be checked out")
-        package = _package(change.field, workshop)
-        ends = (_release(change, package, each, workshop) for each in (change.before, change.after))
+        package = _package(change.field, workspace)
+        ends = (
+            _release(change, package, each, workspace) for each in (change.before, change.after)
+        )
         return Suspect(change, package, *ends)
     except SideFailed as failure:
         raise CannotTry(f"It could not be tried: {failure.cause}.") from None
@@ -57,15 +59,15 @@ def is_revision(text: str) -> bool:
     return bool(_REVISION.fullmatch(text))
 
 
-def _commit(revision: str, workshop: Workshop) -> str:
+def _commit(revision: str, workspace: Workspace) -> str:
     if not is_revision(revision):
         raise ValueError(f"{revision!r:.60} is not a revision")
-    return workshop.commit_of(Side(revision))
+    return workspace.commit_of(Side(revision))
 
 
-def _package(field: str, workshop: Workshop) -> str:
+def _package(field: str, workspace: Workspace) -> str:
     """A run records `cudnn` for nvidia-cudnn-cu12, `cupy` for cupy-cuda13x, and so on."""
-    installed = workshop.interpreter(_HERE).installed
+    installed = workspace.interpreter(_HERE).installed
     if field in installed:
         return field
     if _FIELD.fullmatch(field):
@@ -75,11 +77,11 @@ def _package(field: str, workshop: Workshop) -> str:
     raise ValueError("it is not a package that is installed here")
 
 
-def _release(change: Change, package: str, version: str, workshop: Workshop) -> str:
+def _release(change: Change, package: str, version: str, workspace: Workspace) -> str:
     version = checked_version(version)
     if change.field != "cudnn":
         return version
     # cuDNN calls itself 9.10.2, and its wheel is 9.10.2.21.
     low, high = Version(version), Version(f"{version}.99999")
-    builds = workshop.installer(_HERE).releases(package, low, high)
+    builds = workspace.installer(_HERE).releases(package, low, high)
     return str(max(builds, default=low))

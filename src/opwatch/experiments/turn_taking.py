@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from opwatch.collector.worker import protocol
 from opwatch.collector.worker.estimates import estimate, standard_error
 from opwatch.collector.worker.process import WorkerHung, WorkerLost
-from opwatch.experiments.contestant import Contestant
+from opwatch.experiments.side_worker import SideWorker
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import CALL_TIMES, Metric
 from opwatch.model.result import Result, Status
@@ -27,7 +27,7 @@ Beside = tuple[protocol.Timed, protocol.Timed]
 
 
 @dataclass
-class Showing:
+class SideResult:
     """How one side did."""
 
     status: Status = Status.OK
@@ -38,40 +38,40 @@ class Showing:
 
 
 class _Out(Exception):
-    """One side has failed, and its showing says how."""
+    """One side has failed, and its result says how."""
 
 
-class Bout:
+class TurnTaking:
     def __init__(
-        self, benchmark: Benchmark, sides: Mapping[int, Contestant], order: Sequence[int]
+        self, benchmark: Benchmark, sides: Mapping[int, SideWorker], order: Sequence[int]
     ) -> None:
         """`sides` has only those whose suite has the benchmark."""
         self._benchmark, self._sides = benchmark, sides
         self._order = [side for side in order if side in sides]
-        self._showings = {side: Showing() for side in sides}
+        self._outcomes = {side: SideResult() for side in sides}
 
-    def hold(self, with_answers: bool) -> dict[int, Showing]:
+    def measure(self, with_answers: bool) -> dict[int, SideResult]:
         for side in self._order:
             with suppress(_Out):
                 self._sides[side].start()
                 for result in self._ask(side, protocol.SetUp(self._benchmark)):
                     assert isinstance(result, Result)
-                    self._showings[side].values |= result.values
+                    self._outcomes[side].values |= result.values
                 for answer in self._ask(side, protocol.Show()) if with_answers else ():
                     assert isinstance(answer, protocol.Answer)
-                    self._showings[side].answer = answer
+                    self._outcomes[side].answer = answer
         with suppress(_Out):
             self._time()
-        for side in self._standing():
+        for side in self._working():
             with suppress(_Out):
                 self._ask(side, protocol.TearDown())
-        return self._showings
+        return self._outcomes
 
-    def _standing(self) -> list[int]:
-        return [side for side in self._order if self._showings[side].status is Status.OK]
+    def _working(self) -> list[int]:
+        return [side for side in self._order if self._outcomes[side].status is Status.OK]
 
     def _time(self) -> None:
-        sides = self._standing()
+        sides = self._working()
         if not sides:
             return
         gated = self._sides[sides[0]].is_on_gpu
@@ -83,8 +83,8 @@ class Bout:
             if all(map(all, times)):
                 first = estimate([before for before, _ in times])
                 change = estimate([math.log(after / before) for before, after in times])
-                self._showings[min(sides)].values[metric] = first
-                self._showings[max(sides)].values[metric] = first * math.exp(change)
+                self._outcomes[min(sides)].values[metric] = first
+                self._outcomes[max(sides)].values[metric] = first * math.exp(change)
 
     def _turns(self, sides: list[int], gated: bool) -> list[Beside] | None:
         """A lone side is set beside itself. It returns None if one cannot be gated."""
@@ -109,11 +109,11 @@ class Bout:
             answers = self._sides[side].ask(request)
         except WorkerLost as lost:
             crashed = not isinstance(lost, WorkerHung)
-            self._showings[side] = Showing(Status.FAILED, str(lost), crashed=crashed)
+            self._outcomes[side] = SideResult(Status.FAILED, str(lost), crashed=crashed)
             raise _Out from None
         for answer in answers:
             if isinstance(answer, Result) and answer.status is not Status.OK:
-                self._showings[side] = Showing(answer.status, answer.reason)
+                self._outcomes[side] = SideResult(answer.status, answer.reason)
                 raise _Out
         return answers
 

@@ -11,7 +11,7 @@ from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.metric import Metric, family_of
 from opwatch.model.profile_diff import Culprit, ProfileDiff
 from opwatch.model.rules import Rules
-from opwatch.model.run import OWN_SOURCE, Testbed
+from opwatch.model.run import GIT_BRANCH, OWN_SOURCE, Testbed
 
 # An incident that is only previewed is numbered from this times its testbed's key. That can never
 # be taken for a stored incident's number, and is the same in every command.
@@ -159,6 +159,11 @@ class IncidentDetail:
         return findings_told(self.findings)
 
     @property
+    def possible_causes(self) -> list[Change]:
+        """Its changes, without those that only name the run."""
+        return [c for c in self.explanation.changes if not (c.is_label or c.field == GIT_BRANCH)]
+
+    @property
     def why_untriable(self) -> str | None:
         """Why no experiment can be made from it, or None if one can."""
         incident = self.incident
@@ -168,7 +173,7 @@ class IncidentDetail:
             "its runs are simulated": incident.summary.simulated,
             f"{incident.source} measured it, and not opwatch": incident.source != OWN_SOURCE,
             "it is neither a regression nor a breakage": not is_bad,
-            "no commit and no version changed with it": not self.explanation.changes,
+            "no commit and no version changed with it": not self.possible_causes,
         }
         return next((cause for cause, holds in causes.items() if holds), None)
 
@@ -181,7 +186,7 @@ class IncidentDetail:
 
     @property
     def is_concluded(self) -> bool:
-        return {change.field for change in self.explanation.changes} <= self.fields_tried
+        return {change.field for change in self.possible_causes} <= self.fields_tried
 
 
 def findings_told(findings: Sequence[Finding]) -> tuple[Finding, ...]:

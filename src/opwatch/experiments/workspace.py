@@ -46,7 +46,7 @@ class Ready:
     named: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-class Workshop:
+class Workspace:
     """Leaving the context removes every checkout. Overlays stay in the cache."""
 
     def __init__(

@@ -12,12 +12,12 @@ from opwatch.collector.worker.process import START_TIMEOUT_S, WorkerLost, Worker
 from opwatch.experiments.as_loaded import Loaded
 from opwatch.experiments.side_names import SideFailed
 from opwatch.experiments.tools import Deadline
-from opwatch.experiments.workshop import Ready
+from opwatch.experiments.workspace import Ready
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import BadInput, Unavailable
 
 
-class Contestant:
+class SideWorker:
     benchmarks: Sequence[Benchmark]
     opened: protocol.Opened
 

@@ -14,11 +14,11 @@ from opwatch.collector.worker.process import WorkerLost
 from opwatch.collector.worker.protocol import Answer
 from opwatch.experiments.answers import disagreement
 from opwatch.experiments.as_loaded import Loaded, changes_as_loaded, without_effect
-from opwatch.experiments.contestant import Contestant
 from opwatch.experiments.side_names import Side, SideFailed
+from opwatch.experiments.side_worker import SideWorker
 from opwatch.experiments.tools import NO_DEADLINE, Deadline
-from opwatch.experiments.turn_taking import AFTER, BEFORE, SIDES, Bout, Showing
-from opwatch.experiments.workshop import Workshop
+from opwatch.experiments.turn_taking import AFTER, BEFORE, SIDES, SideResult, TurnTaking
+from opwatch.experiments.workspace import Workspace
 from opwatch.model.benchmark import CONTROL_OPS, Benchmark
 from opwatch.model.experiment import Paired
 from opwatch.model.explanation import Change
@@ -33,11 +33,11 @@ _PROGRESS_S = 10.0
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What all the matches of one experiment share."""
+class Conditions:
+    """What all the pairings of one experiment share."""
 
     request: Request
-    workshop: Workshop
+    workspace: Workspace
     rules_of: Callable[[Testbed], Rules]
 
     @cached_property
@@ -45,16 +45,20 @@ class Setting:
         return choose(self.request.device)
 
 
-class Match:
+class Pairing:
     testbed: Testbed  # known after the first pair, as are the rules
     rules: Rules
 
     def __init__(
-        self, setting: Setting, before: Side, after: Side, only: Collection[Benchmark] | None = None
+        self,
+        conditions: Conditions,
+        before: Side,
+        after: Side,
+        only: Collection[Benchmark] | None = None,
     ) -> None:
         """A bisection's later trials name `only` some benchmarks, and survey no versions."""
-        self._setting, self._only = setting, only
-        self._sides = setting.workshop.ready(before, after)
+        self._conditions, self._only = conditions, only
+        self._sides = conditions.workspace.ready(before, after)
         if only:  # this spares a probe the worker that would only name the variants again
             self._sides[AFTER].named.update(self._sides[BEFORE].named | self._sides[AFTER].named)
         self._loaded = Loaded(), Loaded()
@@ -118,10 +122,10 @@ class Match:
 
     def _add_pair(self, wanted: Sequence[Benchmark] = (), end: Deadline = NO_DEADLINE) -> None:
         """Measure these, or in the first pair all, in a fresh process of each side."""
-        setting, started = self._setting, time.monotonic()
+        conditions, started = self._conditions, time.monotonic()
         self._order.reverse()  # the first to start, and to set up, may have luck of its own
-        common = setting.request, setting.choice, setting.workshop.deadline
-        sides = [Contestant(self._sides[n], *common, self._loaded[n]) for n in SIDES]
+        common = conditions.request, conditions.choice, conditions.workspace.deadline
+        sides = [SideWorker(self._sides[n], *common, self._loaded[n]) for n in SIDES]
         with ExitStack() as stack:
             for side in self._order:
                 stack.callback(sides[side].close)
@@ -136,42 +140,42 @@ class Match:
                     break
                 self._show_progress(place, len(wanted))
                 self._measure(benchmark, {n: sides[n] for n in SIDES if benchmark in listed[n]})
-            for contestant in sides if not self._pairs and self._only is None else ():
+            for worker in sides if not self._pairs and self._only is None else ():
                 with suppress(WorkerLost):
-                    contestant.start()
-                    contestant.survey()
+                    worker.start()
+                    worker.survey()
         self._pairs += 1
 
     def _show_progress(self, place: int, count: int) -> None:
         if time.monotonic() > self._said_at + _PROGRESS_S:
             self._said_at = time.monotonic()
             open_ones = f"{counted(count, 'benchmark')} to settle"
-            self._setting.workshop.say(f"Pair {self._pairs + 1}: at {place:,} of {open_ones}")
+            self._conditions.workspace.say(f"Pair {self._pairs + 1}: at {place:,} of {open_ones}")
 
-    def _begin(self, sides: list[Contestant]) -> None:
+    def _begin(self, sides: list[SideWorker]) -> None:
         before, after = (side.opened for side in sides)
         if before.key != after.key:
             cause = f"it opens the GPU {after.key}, and the other side {before.key}"
             raise SideFailed(self._sides[AFTER].side, cause)
-        self.testbed = Testbed(self._setting.request.testbed, before.model)
-        self.rules = self._setting.rules_of(self.testbed)
+        self.testbed = Testbed(self._conditions.request.testbed, before.model)
+        self.rules = self._conditions.rules_of(self.testbed)
         every = [*sides[BEFORE].benchmarks, *sides[AFTER].benchmarks]
         chosen = filter(self._is_chosen, every) if self._only is None else self._only
         self._results = {benchmark: Paired(benchmark) for benchmark in chosen}
 
     def _is_chosen(self, benchmark: Benchmark) -> bool:
         """Both sides meet the same machine, so the controls are measured only when asked for."""
-        filters = self._setting.request.scope.filters
+        filters = self._conditions.request.scope.filters
         is_wanted = benchmark.op not in CONTROL_OPS or benchmark.matches(filters)
         return is_wanted and not self.rules.is_muted(benchmark)
 
-    def _measure(self, benchmark: Benchmark, sides: Mapping[int, Contestant]) -> None:
+    def _measure(self, benchmark: Benchmark, sides: Mapping[int, SideWorker]) -> None:
         with_answers = len(sides) == 2 and (not self._pairs or benchmark in self._disputed)
-        showings = Bout(benchmark, sides, self._order).hold(with_answers)
-        if any(showing.crashed for showing in showings.values()):
+        outcomes = TurnTaking(benchmark, sides, self._order).measure(with_answers)
+        if any(outcome.crashed for outcome in outcomes.values()):
             # It counts only in a process where nothing else ran: others may corrupt memory.
-            showings = Bout(benchmark, sides, self._order).hold(with_answers)
-        before, after = (showings.get(side) for side in SIDES)
+            outcomes = TurnTaking(benchmark, sides, self._order).measure(with_answers)
+        before, after = (outcomes.get(side) for side in SIDES)
         old = self._results[benchmark]
         reason = after.reason if after else None
         if before and before.reason and not reason:
@@ -185,7 +189,7 @@ class Match:
         )
         if paired.is_ok and before and after and before.answer and after.answer:
             self._compare(benchmark, before.answer, after.answer)
-        elif self._only is None and all(s.status is Status.SKIPPED for s in showings.values()):
+        elif self._only is None and all(s.status is Status.SKIPPED for s in outcomes.values()):
             del self._results[benchmark]
 
     def _compare(self, benchmark: Benchmark, before: Answer, after: Answer) -> None:
@@ -206,7 +210,7 @@ class Match:
 
 
 def _added(
-    values: Mapping[str, tuple[float, ...]], showing: Showing | None
+    values: Mapping[str, tuple[float, ...]], outcome: SideResult | None
 ) -> dict[str, tuple[float, ...]]:
-    new = {metric.name: value for metric, value in showing.values.items()} if showing else {}
+    new = {metric.name: value for metric, value in outcome.values.items()} if outcome else {}
     return {**values, **{name: (*values.get(name, ()), value) for name, value in new.items()}}
