@@ -31,12 +31,12 @@ def test_numbers_are_plain_and_the_unknown_is_empty():
     assert [row["x"] for row in json.loads(as_json(table))][2:] == [-0.25, None, None, None]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-x", "@SUM(A1)", "\t=1", " =1", "'=1"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-x", "@SUM(A1)", "\tx", " =1", "'=1"])
 def test_a_formula_is_written_as_text(text):
     assert cells(pd.DataFrame({"a": [text]})) == [[f"'{text}"]]
 
 
-@given(st.text("'=+-@ \t\r\n,\"aé", min_size=1))
+@given(st.text("';=+-@ \t\r\n,\"aé", min_size=1))
 def test_any_text_reads_back_unchanged(text):
     ((cell,),) = cells(pd.DataFrame({"a": [text]}))
     assert unprotect(cell) == text

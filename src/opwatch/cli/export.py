@@ -32,7 +32,13 @@ if TYPE_CHECKING:
 export = typer.Typer(no_args_is_help=True, help="Write CSV for reviews.")
 
 OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="A workbook if it ends in .xlsx. Default: CSV on standard output.",
+    ),
 ]
 ColumnsOption = Annotated[
     str | None,
@@ -195,7 +201,7 @@ def _write_csv(
     from opwatch.history.tables.run_fields import RunFields
     from opwatch.model.errors import BadInput
     from opwatch.model.units import counted
-    from opwatch.reports.formats import choose_columns, csv_chunks
+    from opwatch.reports.formats import as_xlsx, choose_columns, csv_chunks
 
     database = Path(history.name).resolve()
     if output and str(output.resolve()) in (f"{database}{end}" for end in ("", "-wal", "-shm")):
@@ -213,7 +219,9 @@ def _write_csv(
         if not (rows or output):
             say("Wrote 0 rows.")
 
-    write_file(output, csv_chunks(counting(), chosen))
+    is_workbook = output and output.suffix.lower() == ".xlsx"
+    parts = counting()
+    write_file(output, [as_xlsx(parts, chosen)] if is_workbook else csv_chunks(parts, chosen))
     if output:
         say(f"Wrote {counted(rows, 'row')} to {output}.")
 

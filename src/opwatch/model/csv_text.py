@@ -23,6 +23,8 @@ FOUND_BRANCH = "found-branch"  # its branch is that of the suite's checkout, and
 
 # Leading apostrophes count as part of the hazard, so that text which has its own reads back whole.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@])")
+# Where the separator is a semicolon or a tab, our quotes mean nothing, and a cell begins here too.
+_INNER_FORMULA = re.compile(r"""([;\t\r\n])(['" ]*[=+\-@])""")
 
 
 def with_workload(columns: Sequence[str], workloads: Iterable[str]) -> list[str]:
@@ -32,9 +34,13 @@ def with_workload(columns: Sequence[str], workloads: Iterable[str]) -> list[str]
 
 def protect(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    text = _INNER_FORMULA.sub(r"\1'\2", text)
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unprotect(cell: str) -> str:
     """The inverse of `protect`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    if "'" not in cell:
+        return cell
+    cell = cell.removeprefix("'") if _FORMULA.match(cell) else cell
+    return _INNER_FORMULA.sub(lambda found: found[1] + found[2].removeprefix("'"), cell)

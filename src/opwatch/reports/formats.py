@@ -1,5 +1,6 @@
-"""A table as CSV, JSON, Markdown or aligned text."""
+"""A table as CSV, a workbook, JSON, Markdown or aligned text."""
 
+import io
 import json
 import math
 import re
@@ -11,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from opwatch.model.csv_text import protect
+from opwatch.model.errors import BadInput
 from opwatch.model.units import format_instant
 from opwatch.reports.literal import markdown_text, one_line
 
 _WIDEST_CELL = 100
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_SHEET_ROWS = 2**20 - 1  # below its header
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def choose_columns(known: Sequence[str], asked: str | None) -> list[str]:
@@ -35,6 +38,32 @@ def csv_chunks(tables: Iterable[pd.DataFrame], columns: Sequence[str]) -> Iterat
 
 def as_csv(table: pd.DataFrame) -> bytes:
     return b"".join(csv_chunks([table], list(table.columns)))
+
+
+def as_xlsx(tables: Iterable[pd.DataFrame], columns: Sequence[str], origin: str = "") -> bytes:
+    """Each cell has a type, so a spreadsheet takes no version, commit or name for anything else.
+
+    `origin`, the address that the rows came from, goes on a second sheet.
+    """
+    from xlsxwriter import Workbook
+
+    file, count = io.BytesIO(), 0
+    literal = {"strings_to_formulas": False, "strings_to_urls": False}
+    with Workbook(file, {"constant_memory": True, **literal}) as book:
+        sheet = book.add_worksheet("opwatch")
+        # Even so, it would write `{=1+1}` as a formula.
+        sheet.add_write_handler(str, type(sheet).write_string)
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, len(columns), 16)
+        sheet.write_row(0, 0, columns, book.add_format({"bold": True}))
+        for table in tables:
+            if count + len(table) > _SHEET_ROWS:
+                raise BadInput(f"A sheet holds {_SHEET_ROWS:,} rows. Choose fewer, or write CSV.")
+            for row in zip(*(_cells(table[c], _json_cell, None) for c in columns), strict=True):
+                sheet.write_row(count := count + 1, 0, row)
+        if origin:
+            book.add_worksheet("origin").write_row(0, 0, ["Downloaded from", origin])
+    return file.getvalue()
 
 
 def as_json(table: pd.DataFrame) -> str:
