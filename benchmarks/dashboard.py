@@ -29,7 +29,7 @@ from opwatch.settings import Settings
 from tests.dashboard.browser import LAPTOP, Served, chromium, drawn, serving, visit
 
 # Testbeds, benchmarks and nights, with a page's target in seconds.
-SIZES = {"usual": (1, 1000, 365, 1.5), "large": (1, 10_000, 365, 2.5), "fleet": (100, 600, 30, 2.5)}
+SIZES = {"usual": (1, 1000, 365, 1.5), "large": (1, 10_000, 365, 2.0), "fleet": (100, 600, 30, 2.5)}
 CLICK_S, ROWS_PER_S, VIEWERS, TURNS = 0.5, 75_000, 10, 3
 TESTBED, WARM_UP = "gpu-0", "warm-up"
 
@@ -85,11 +85,12 @@ def load(page: Page, url: str) -> None:
         raise RuntimeError(f"{url} shows an error")
 
 
-def time_pages(page: Page, url: str, pages: dict[str, str], size: str) -> None:
+def time_pages(page: Page, url: str, pages: dict[str, str], size: str, repeats: int) -> None:
     for name, path in pages.items():
-        first, *again = (timed(load, page, url + path) for _ in range(4))
+        first, *again = (timed(load, page, url + path) for _ in range(1 + repeats))
         report(f"{size}: {name}, first", first, SIZES[size][3])
-        report(f"{size}: {name}, again", statistics.median(again), SIZES[size][3])
+        if again:
+            report(f"{size}: {name}, again", statistics.median(again), SIZES[size][3])
 
 
 def time_clicks(page: Page, url: str, pages: dict[str, str], size: str) -> None:
@@ -102,10 +103,10 @@ def time_clicks(page: Page, url: str, pages: dict[str, str], size: str) -> None:
             yield box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     def rows() -> Iterator[tuple[float, float]]:
-        table = page.locator("[data-testid=stDataFrame]").first
+        table = page.locator(".listing").first
         table.evaluate("table => table.scrollIntoView({block: 'center'})")
-        box = table.bounding_box()
-        return ((box["x"] + 150, box["y"] + 52 + 32 * row) for row in range(1, 6))
+        boxes = (table.locator("tbody tr").nth(row).bounding_box() for row in range(1, 6))
+        return ((box["x"] + 150, box["y"] + 10) for box in boxes)
 
     def click(x: float, y: float, before: str) -> None:
         page.mouse.click(x, y)
@@ -180,6 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", metavar="SIZE", help=f"of: {', '.join(SIZES)}")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the databases for reuse")
+    parser.add_argument("--first", action="store_true", help="time only each page's first draw")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -193,7 +195,9 @@ def main() -> None:
                 page = context.new_page()
                 for path in paths(db, WARM_UP).values():
                     load(page, served.url + path)
-                time_pages(page, served.url, pages, size)
+                time_pages(page, served.url, pages, size, 0 if options.first else 3)
+                if options.first:
+                    continue
                 time_clicks(page, served.url, pages, size)
                 time_csv(served, size)
                 if size == "usual":

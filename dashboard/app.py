@@ -50,7 +50,7 @@ def draw(site: Site) -> None:
 
 
 def _draw_page(site: Site, page: Page) -> None:
-    url.start_page()
+    url.start_page(f"{site.history.settings.dashboard_url}/{page.path}")
     decisions.show_failure()
     try:
         visit = Visit(site, afresh=url.just_arrived())

@@ -52,8 +52,7 @@ STYLE = """<style>
 }
 [data-testid="stMainBlockContainer"] { max-width: 1360px; padding: 5.2rem 2.5rem 4rem; }
 [data-testid="stHeader"] { border-bottom: 1px solid var(--line); }
-/* The grid's toolbar would cover our downloads, and its export lets a name run as a formula. */
-[data-testid="stDataFrame"] [data-testid="stElementToolbar"] { display: none; }
+div:has(> .st-key-top):not(:has(> .st-key-top .notice)), .st-key-saved { display: none; }
 [data-testid="stWidgetLabel"] p { color: var(--muted); }
 [data-testid="stPageLink"] p { color: var(--info); font-weight: 600; }
 [data-testid="stPageLink"] a { min-height: 2.5rem; }
@@ -66,7 +65,7 @@ STYLE = """<style>
 .stHtml h1, .stHtml h2, .story {
   display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 3; overflow: hidden;
 }
-.stHtml abbr { text-decoration: underline dotted var(--muted); text-underline-offset: 3px; }
+abbr[title] { text-decoration: underline dotted var(--muted); text-underline-offset: 3px; }
 .stHtml code { color: inherit; font-size: .87em; }
 .lead { margin-right: .6rem; }
 .muted { color: var(--muted); }
@@ -110,4 +109,36 @@ STYLE = """<style>
 /* The card's link covers the card. */
 [class*="st-key-card"] [data-testid="stElementContainer"] { position: static; }
 [class*="st-key-card"] a::after { content: ""; position: absolute; inset: 0; }
+.listing { font-size: .9rem; line-height: 1.5; }
+.listing .rows {
+  position: relative; overflow: auto; scrollbar-width: auto; scrollbar-color: auto;
+  border: 1px solid var(--line); border-radius: 6px;
+}
+/* A scrollbar that has a style is always shown. */
+.listing ::-webkit-scrollbar { width: 9px; height: 9px; }
+.listing ::-webkit-scrollbar-thumb { border-radius: 5px; background: #8b94a3; }
+.listing table { width: 100%; border-collapse: separate; border-spacing: 0; }
+.listing :is(th, td) { padding: .36rem .55rem; text-align: left; white-space: nowrap; }
+.listing th { position: sticky; top: 0; background: var(--panel); color: var(--muted); }
+.listing td { border-top: 1px solid var(--line); }
+.listing button { padding: 0; border: 0; background: none; color: inherit; font-weight: 400; }
+.listing [aria-sort="ascending"] button::after { content: " ↑"; }
+.listing [aria-sort="descending"] button::after { content: " ↓"; }
+.listing .figure { text-align: right; font-variant-numeric: tabular-nums; }
+.listing .long { min-width: 9rem; white-space: normal; overflow-wrap: anywhere; }
+.listing tr:not([aria-selected]) .cut {
+  display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 2; overflow: hidden;
+}
+.listing .pill { font-size: .82rem; line-height: 1.3rem; }
+.listing tr[data-act] { cursor: pointer; outline-offset: -2px; }
+.listing tr[data-act]:hover { background: var(--panel); }
+.listing tr[data-act][aria-selected] { background: #3f7fd922; }
+.listing svg { display: block; width: 7.5rem; height: 1.3rem; }
+.listing polyline { fill: none; stroke: var(--info); vector-effect: non-scaling-stroke; }
+.listing .bar {
+  display: inline-block; width: 4rem; height: .45rem; margin-left: .5rem; border-radius: 1rem;
+  background: linear-gradient(90deg, var(--colour) var(--share), var(--line) 0);
+}
+.listing p { margin: .3rem 0 0; font-size: inherit; }
+.listing p button { margin-left: 1rem; color: var(--info); font-weight: 600; }
 </style>"""

@@ -7,20 +7,21 @@ from typing import Any
 import streamlit as st
 
 from opwatch.dashboard import text, url
+from opwatch.dashboard.column import chip
+from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.visit import Visit
 from opwatch.history.references import find_run
 from opwatch.history.runs import Origin
 from opwatch.model.explanation import proper_name
-from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, Metric
+from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, HOST, Metric
 from opwatch.model.run import OWN_SOURCE, PYTHON_SOURCE, Testbed
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import format_instant
-from opwatch.reports.tables.runs import run_flags
+from opwatch.reports.tables.runs import run_flags, why_incomplete
 
 _LAST_ORIGIN = "origin"
 _RUNS_OFFERED = 500
 _FIELD_LABELS = {"ok": "OK", "gpu_uuid": "GPU UUID", "cupti": "CUPTI", "method": "Timing method"}
-_WARNINGS = ("incomplete", "throttled", "shared", "excluded")
 
 
 def origin_parameters(visit: Visit, origin: Origin) -> dict[str, str | None]:
@@ -48,7 +49,7 @@ def pick_origin(
         if url.get("source") and not url.get("workload"):  # so a link to those that name none reads
             found = [origin for origin in found if not origin.workload] or found
     if not found:
-        text.notice("Not found.", "There is no such testbed, so another is shown.", "warn")
+        url.not_found("such", "testbed")
     remembered = st.session_state.get(_LAST_ORIGIN)
     origin = max(reversed(found or origins), key=lambda one: (prefer(one), one == remembered))
     url.pin(**origin_parameters(visit, origin))
@@ -78,6 +79,17 @@ def pick_run(visit: Visit, origin: Origin, default: StoredRun | None = None) -> 
     return stored
 
 
+def history_link(
+    visit: Visit,
+    origin: Origin,
+    benchmark: str,
+    metric: str | None = None,
+    label: str = "Its history",
+) -> None:
+    show = None if metric in (DEVICE.name, HOST.name) else metric
+    link(Page.HISTORY, label, benchmark=benchmark, show=show, **origin_parameters(visit, origin))
+
+
 def run_labels(runs: Iterable[StoredRun]) -> dict[str, str]:
     """Name runs by their start, and by their id as well where two share one."""
     labels = {one.run.id: format_instant(one.run.started_at) for one in runs}
@@ -87,7 +99,7 @@ def run_labels(runs: Iterable[StoredRun]) -> dict[str, str]:
 
 def run_marks(stored: StoredRun) -> text.Html:
     marks = [text.pill("CPU", "info")] if stored.run.testbed.is_cpu else []
-    marks += [text.pill(f, "warn" if f in _WARNINGS else "plain") for f in run_flags(stored)]
+    marks += map(chip, run_flags(stored))
     return text.join(marks)
 
 
@@ -102,7 +114,10 @@ def run_line(stored: StoredRun) -> text.Html:
     source = {OWN_SOURCE: "", PYTHON_SOURCE: "Logged from Python"}.get(
         run.source, f"Imported from {run.source}"
     )
-    return text.join([run_marks(stored), text.dotted(source, f"Run {run.short_id}", *versions)])
+    why = "" if stored.complete else why_incomplete(stored)
+    return text.join(
+        [run_marks(stored), text.dotted(source, f"Run {run.short_id}", *versions, why)]
+    )
 
 
 def metric_label(metric: Metric, testbed: Testbed) -> str:

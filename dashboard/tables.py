@@ -1,150 +1,83 @@
-"""Tables for people, and the downloads that go with them.
+"""Tables for people: searched, sorted, counted and clicked alike on every page.
 
-Figures stay numbers, with one unit down each column, so that a click on a header sorts them.
+Streamlit's own grid is a canvas that cannot wrap text or scroll to a row, and that takes Tab for a
+click. These are HTML, written a page of rows at a time, so their size costs the browser nothing.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import streamlit as st
-from streamlit import column_config
 
-from opwatch.dashboard import url
-from opwatch.dashboard.terms import TERMS
-from opwatch.model.units import SECONDS, format_value, scaled_unit
-from opwatch.reports.formats import as_csv
+from opwatch.dashboard import text, url
+from opwatch.dashboard.column import Column
+from opwatch.model.units import counted
 
-Values: TypeAlias = "pd.Series[Any]"
-
-_ROW_PX = 32
-_HEADER_PX = 36
-_LETTER_PX = 6.6
-_CHIP_COLOURS = {
-    "red": (
-        "broken",
-        "regression",
-        "slower",
-        "worse",
-        "wrong",
-        "failed",
-        "stale",
-        "blind",
-        "found",
-    ),
-    "orange": (
-        "missing",
-        "suspect",
-        "unclear",
-        "misdated",
-        "incomplete",
-        "throttled",
-        "shared",
-        "flaky",
-        "range",
-    ),
-    "green": ("improvement", "faster", "better", "recovered", "healthy"),
-}
+_PAGE_ROWS = 100
+_SCRIPT = Path(__file__).with_suffix(".js").read_text()
+_LISTING = st.components.v2.component("listing", js=_SCRIPT, isolate_styles=False)
 
 
-@dataclass(frozen=True)
-class Column:
-    """One that is empty all the way down is not shown."""
-
-    values: Values
-    config: Mapping[str, Any]
-
-
-def words(label: str, values: Values, widest: int = 420) -> Column:
-    """A long name is cut at the column's edge; a double click shows all of it."""
-    values = values.where(values != "")
-    longest = values.dropna().astype(str).str.len().max()
-    width = widest if longest * _LETTER_PX > widest else None
-    return Column(values, column_config.TextColumn(label, width=width, help=_meaning(label)))
+def search(what: str, table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """Draw a search box. A row is kept if each word is in one of these columns, in any case."""
+    for word in url.search(f"Search {what}").split():
+        found = (table[c].astype(str).str.contains(word, case=False, regex=False) for c in columns)
+        table = table[np.any(list(found), axis=0)]
+    return table
 
 
-def number(label: str, values: Values, form: str = "%,d") -> Column:
-    config = column_config.NumberColumn(label, format=form, alignment="right", help=_meaning(label))
-    return Column(values, config)
-
-
-def times(label: str, seconds: Values, like: "Values | None" = None) -> Column:
-    """Show times to three digits, in the unit that suits the first rows or those of `like`."""
-    typical = (seconds if like is None else like).astype(float).dropna().head(10).abs().median()
-    size, unit = scaled_unit(typical if typical > 0 else 1e-6)
-    return number(label, seconds.astype(float) / size, f"%,.3g {unit}")
-
-
-def amounts(label: str, values: Values, units: Values, like: "Values | None" = None) -> Column:
-    """Values of any metrics. Only times can share a unit, so any other column is text."""
-    if (units.dropna() == SECONDS).all():
-        return times(label, values, like)
-    pairs = zip(values.astype(float).tolist(), units.fillna("").tolist(), strict=True)
-    spelled = pd.Series([format_value(*pair) or None for pair in pairs], values.index, object)
-    return Column(spelled, column_config.TextColumn(label, alignment="right"))
-
-
-def rate(label: str, gbps: Values) -> Column:
-    return number(label, gbps, "%,.3g GB/s")
-
-
-def percent(label: str, values: Values, signed: bool = False) -> Column:
-    return number(label, values, "%+.1f%%" if signed else "%.1f%%")
-
-
-def share(label: str, percents: Values, colour: str) -> Column:
-    bar = column_config.ProgressColumn(
-        label, format="%.1f%%", min_value=0, max_value=100, color=colour, width=120
-    )
-    return Column(percents, bar)
-
-
-def instants(label: str, values: Values) -> Column:
-    return words(f"{label} (UTC)", pd.to_datetime(values, utc=True).dt.strftime("%Y-%m-%d %H:%M"))
-
-
-def chips(label: str, values: Values) -> Column:
-    """Each cell is a list of our own words, coloured by what they mean."""
-    known = sorted({word for cell in values for word in cell})
-    tones = {word: colour for colour, group in _CHIP_COLOURS.items() for word in group}
-    colours = [tones.get(word, "gray") for word in known]
-    widest = max((sum(len(word) * _LETTER_PX + 22 for word in cell) for cell in values), default=0)
-    config = column_config.MultiselectColumn(
-        label, options=known, color=colours or None, width=max(70, int(widest) + 16)
-    )
-    return Column(values if known else values.map(lambda _: None), config)
-
-
-def sparklines(label: str, values: Values, colour: str) -> Column:
-    return Column(values, column_config.LineChartColumn(label, color=colour, width=130))
-
-
-def show(name: str, columns: Sequence[Column], rows: int = 10, **selecting: Any) -> Any:
+def show(
+    name: str,
+    columns: Sequence[Column],
+    rows: int = 10,
+    choose: Callable[[int], object] | None = None,
+    chosen: int | None = None,
+) -> None:
+    """About `rows` rows are in view. `choose` hears of a click before the page is drawn again."""
     kept = [column for column in columns if column.values.notna().any()]
     if not kept:
         st.caption("No rows match.")
-        return None
-    table = pd.DataFrame({str(column.config["label"]): column.values for column in kept})
-    return st.dataframe(
-        table.reset_index(drop=True),
-        column_config={str(column.config["label"]): column.config for column in kept},  # type: ignore[misc]
-        hide_index=True,
-        height=_HEADER_PX + _ROW_PX * min(rows, len(table)),
-        row_height=_ROW_PX,
-        placeholder="",
-        lazy=False,
-        key=f"table-{name}",
-        alt=name,
-        **selecting,
+        return
+    key, sort_by, turned = f"table-{name}", f"sort-{name}", f"turned-{name}"
+    order = _order(kept, url.get(sort_by))
+    # It opens on the chosen row's page, until the viewer sorts it or turns the page.
+    turned_at, start = st.session_state.get(turned, (None, 0))
+    follow = turned_at != st.query_params.to_dict() or start >= len(order)
+    if follow:
+        start = order.index(chosen) // _PAGE_ROWS * _PAGE_ROWS if chosen is not None else 0
+
+    def act() -> None:
+        verb, _, argument = (st.session_state[key].get("act") or "").partition(" ")
+        if verb == "row" and choose:
+            choose(int(argument))
+        elif verb in ("sort", "page"):
+            sort = _next_sort(kept[int(argument)], url.get(sort_by)) if verb == "sort" else None
+            url.change({sort_by: sort} if verb == "sort" else {})
+            first = int(argument) if verb == "page" else 0
+            st.session_state[turned] = st.query_params.to_dict(), first
+
+    shown, scrolls = order[start : start + _PAGE_ROWS], len(order) > 1.5 * rows
+    table = text.tag(
+        "table",
+        _head(kept, url.get(sort_by)),
+        _body(kept, shown, choose is not None, chosen),
+        aria_label=name,
     )
+    # Half a row shows at the edge, as a sign that there are more.
+    limit = f"max-height: {(rows + 1.5) * 2.15:.1f}rem" if scrolls else ""
+    box = text.Html(f'<div class="rows" style="{limit}">{table}</div>')
+    data = {"html": box + _foot(start, len(order), scrolls), "rows": hash((*shown, len(order)))}
+    _LISTING(key=key, data=data | {"follow": follow}, on_act_change=act)
 
 
 def clicked(name: str, columns: Sequence[Column], rows: int = 10) -> int | None:
     """A table whose rows lead to other pages. The answer is the row just clicked."""
-    event = show(name, columns, rows, on_select="rerun", selection_mode="single-cell")
-    cells = event["selection"]["cells"] if event else ()
-    return int(cells[0][0]) if cells else None
+    key = f"clicked-{name}"
+    row: int | None = st.session_state.pop(key, None)
+    show(name, columns, rows, lambda row: st.session_state.update({key: row}))
+    return row
 
 
 def pick(
@@ -160,52 +93,86 @@ def pick(
     `ids` has, for each parameter that names a row, its value in every row.
     """
     keys = list(zip(*ids.values(), strict=True))
-    if not keys:
-        show(name, columns)
-        return None
     asked = [url.get(parameter) for parameter in ids]
     matching = (
         row
-        for row, key in enumerate(keys)
-        if any(asked) and all(one in (None, own) for one, own in zip(asked, key, strict=True))
+        for row, key in enumerate(keys if any(asked) else ())
+        if all(one in (None, own) for one, own in zip(asked, key, strict=True))
     )
-    chosen = next(matching, default or 0)
-    if default is None and asked[0] not in (None, keys[chosen][0]) and not url.get("q"):
-        url.not_found(next(iter(ids)), str(asked[0]))
-    state = f"table-{name}"
+    found = next(matching, None)
+    if found is None and default is None and asked[0] and not url.get("q"):
+        url.not_found(next(iter(ids)), " ".join(filter(None, asked)), "among those listed")
+    chosen = (default or 0) if found is None else found
 
-    def choose() -> None:
-        selection = st.session_state[state]["selection"]
-        touched = {*selection["rows"], *(row for row, _ in selection["cells"])}
-        # A click on a cell leaves the old row ticked, and a tick leaves the old cell marked.
-        for row in touched - {chosen}:
-            url.change(dict(zip(ids, keys[row], strict=True)), clears)
+    def choose(row: int) -> None:
+        url.change(dict(zip(ids, keys[row], strict=True)), clears)
 
-    st.session_state[state] = {"selection": {"rows": [chosen], "columns": [], "cells": []}}
-    modes = ["single-row-required", "single-cell"]
-    show(name, columns, rows, on_select=choose, selection_mode=modes)
-    return chosen
+    show(name, columns, rows, choose, chosen)
+    return chosen if keys else None
 
 
-def matching(table: pd.DataFrame, column: str, query: str) -> pd.DataFrame:
-    """The rows that have every word of the query, in any case."""
-    for word in query.split():
-        table = table[table[column].astype(str).str.contains(word, case=False, regex=False)]
-    return table
+def _order(columns: Sequence[Column], sort: str | None) -> list[int]:
+    """`sort` is a column's label, after a minus sign for the largest first."""
+    for column in columns:
+        if sort in (column.label, f"-{column.label}"):
+            values = column.values.reset_index(drop=True)
+            return values.sort_values(ascending=sort == column.label, kind="stable").index.tolist()
+    return list(range(len(columns[0].values)))
 
 
-def download(
-    name: str, table: pd.DataFrame | Callable[[], pd.DataFrame], label: str = "CSV"
-) -> None:
-    download_file(f"{name}.csv", lambda: as_csv(table() if callable(table) else table), label)
+def _next_sort(column: Column, sort: str | None) -> str | None:
+    """Figures start with the largest, and words with A. A third click undoes the sorting."""
+    first, second = (column.label, f"-{column.label}")[:: -1 if column.is_figure else 1]
+    return second if sort == first else None if sort == second else first
 
 
-def download_file(name: str, make: Callable[[], bytes | str], label: str) -> None:
-    """The file is made only once it is asked for."""
-    st.download_button(
-        label, make, name, key=f"download-{name}", on_click="ignore", icon=":material/download:"
+def _head(columns: Sequence[Column], sort: str | None) -> text.Html:
+    cells = (
+        text.tag(
+            "th",
+            text.tag("button", text.term(column.label), data_act=f"sort {number}"),
+            style="figure" * column.is_figure,
+            aria_sort={column.label: "ascending", f"-{column.label}": "descending"}.get(sort or ""),
+        )
+        for number, column in enumerate(columns)
     )
+    return text.tag("thead", text.tag("tr", *cells))
 
 
-def _meaning(label: str) -> str | None:
-    return TERMS.get(label.lower())
+def _body(
+    columns: Sequence[Column], shown: list[int], clickable: bool, chosen: int | None
+) -> text.Html:
+    def cells(column: Column) -> list[text.Html]:
+        values = column.values.iloc[shown]
+        return [
+            text.tag("td", column.spell(value) if known else "", style="figure" * column.is_figure)
+            for value, known in zip(values.tolist(), values.notna().tolist(), strict=True)
+        ]
+
+    # Tab stops at one row, and the arrow keys lead to the others.
+    stop = chosen if chosen in shown else shown[0]
+    rows = (
+        text.tag(
+            "tr",
+            *own,
+            data_act=f"row {row}" * clickable,
+            tabindex=("0" if row == stop else "-1") * clickable,
+            aria_selected="true" * (row == chosen),
+        )
+        for row, *own in zip(shown, *map(cells, columns), strict=True)
+    )
+    return text.tag("tbody", *rows)
+
+
+def _foot(start: int, total: int, scrolls: bool) -> text.Html:
+    if total <= _PAGE_ROWS:
+        return text.muted(f"{counted(total, 'row')}. Scroll for the rest." if scrolls else "")
+    turns = {"Previous": start - _PAGE_ROWS, "Next": start + _PAGE_ROWS}
+    return text.muted(
+        f"Rows {start + 1:,} to {min(start + _PAGE_ROWS, total):,} of {total:,}",
+        *(
+            text.tag("button", to, data_act=f"page {n}")
+            for to, n in turns.items()
+            if 0 <= n < total
+        ),
+    )

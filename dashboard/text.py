@@ -27,10 +27,10 @@ def join(parts: Iterable[str], between: str = "") -> Html:
     return Html(between.join(safe))
 
 
-def tag(name: str, *parts: str, style: str = "", tip: str = "") -> Html:
-    attributes = {"class": style, "title": printable(tip)}
-    spelled = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items() if value)
-    return Html(f"<{name}{spelled}>{join(parts)}</{name}>")
+def tag(name: str, *parts: str, style: str = "", tip: str = "", **more: str | None) -> Html:
+    attributes = {"class": style, "title": tip and printable(tip), **more}
+    spelled = (f' {k.replace("_", "-")}="{escape(v)}"' for k, v in attributes.items() if v)
+    return Html(f"<{name}{''.join(spelled)}>{join(parts)}</{name}>")
 
 
 def dotted(*parts: str) -> Html:

@@ -2,22 +2,36 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
+from urllib.parse import urlencode
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from opwatch.dashboard import text
 
 Width = int | Literal["stretch"]
-_PINNED, _CHANGED, _ARRIVED = "pinned", "changed", "arrived"
+_PINNED, _CHANGED, _ARRIVED, _PAGE, _TOP = "pinned", "changed", "arrived", "page", "top-of-page"
 
 
 def get(name: str) -> str | None:
     return st.query_params.get(name) or None
 
 
-def start_page() -> None:
+def start_page(page_url: str) -> None:
+    st.session_state[_PAGE], st.session_state[_TOP] = page_url, st.container(key="top")
     st.session_state[_PINNED] = {}
     st.session_state[_ARRIVED] = not st.session_state.pop(_CHANGED, False)
+
+
+def top() -> DeltaGenerator:
+    """Room above the page's title."""
+    room: DeltaGenerator = st.session_state[_TOP]
+    return room
+
+
+def address() -> str:
+    """Where others can see what this page shows."""
+    return f"{st.session_state[_PAGE]}?{urlencode(_parameters({}))}".removesuffix("?")
 
 
 def just_arrived() -> bool:
@@ -38,24 +52,30 @@ def change(
     changes: Mapping[str, str | None], clears: Sequence[str] = (), reload: bool = False
 ) -> None:
     st.session_state[_CHANGED] = not reload
-    merged = st.query_params.to_dict() | st.session_state[_PINNED] | dict.fromkeys(clears)
-    st.query_params.from_dict({k: v for k, v in (merged | dict(changes)).items() if v})
+    st.query_params.from_dict(_parameters({**dict.fromkeys(clears), **changes}))
 
 
-def one_of(name: str, known: Mapping[str, str], default: str | None = None) -> str:
+def _parameters(changes: Mapping[str, str | None]) -> dict[str, str]:
+    merged = st.query_params.to_dict() | st.session_state[_PINNED] | dict(changes)
+    return {name: value for name, value in merged.items() if value}
+
+
+def one_of(name: str, known: Mapping[str, str], default: str | None = None, noun: str = "") -> str:
     """The parameter's value. If it is not among those known, the page says so and goes on."""
     asked = get(name)
     if asked is not None and asked in known:
         return asked
     if asked is not None:
-        not_found(name, asked)
+        not_found(noun or name, asked)
     return default if default is not None and default in known else next(iter(known))
 
 
-def not_found(name: str, asked: str) -> None:
+def not_found(name: str, asked: str, where: str = "here") -> None:
     """Said of a link or a typed URL. After the viewer's own change, it would state the obvious."""
     if just_arrived():
-        text.notice("Not found.", f"There is no {name} {asked} here, so another is shown.", "warn")
+        with top():
+            missing = f"There is no {name} {asked} {where}, so another is shown."
+            text.notice("Not found.", missing, "warn")
 
 
 def select(
@@ -109,8 +129,7 @@ def switch(
     clears: Sequence[str] = (),
 ) -> str:
     """A row of buttons. The labels are read as Markdown, so they must be our own words."""
-    value = get(name) or default or ""
-    value = value if value in labels else next(iter(labels))
+    value = one_of(name, labels, default, "view")
     if len(labels) > 1:
         key = _showing(name, value)
         st.segmented_control(
@@ -132,7 +151,7 @@ def search(label: str) -> str:
     st.text_input(
         label,
         key=key,
-        on_change=lambda: change({"q": st.session_state[key].strip()}),
+        on_change=commit_search,
         placeholder=label,
         icon=":material/search:",
         label_visibility="collapsed",
@@ -141,7 +160,19 @@ def search(label: str) -> str:
     return value
 
 
-def _showing(name: str, value: str) -> str:
+def commit_search() -> None:
+    """Take what stands in the search box, whether or not Enter was pressed."""
+    change({"q": st.session_state.get("url-q", "").strip()})
+
+
+def toggle(label: str, name: str) -> bool:
+    key = _showing(name, get(name) == "yes")
+    return st.toggle(
+        label, key=key, on_change=lambda: change({name: "yes" * st.session_state[key]})
+    )
+
+
+def _showing(name: str, value: object) -> str:
     key = f"url-{name}"
     st.session_state[key] = value
     return key

@@ -1,11 +1,12 @@
 """The log of what people decided. It is only ever added to."""
 
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, insert, literal, select, update
 
 from opwatch.db.database import Database
-from opwatch.db.schema import decisions, runs, testbeds
+from opwatch.db.schema import decisions, incidents, runs, testbeds
 from opwatch.db.testbeds import touch_testbeds
 from opwatch.db.values import text
 from opwatch.model.incident import Action, Choice, Decision, Seen
@@ -18,16 +19,29 @@ _CHOICES: dict[str, Choice | Action] = {choice.value: choice for choice in (*Cho
 def decide_incident(
     database: Database, number: int, decision: Decision, ceiling: float | None, covered: list[Seen]
 ) -> None:
+    """To repeat the standing decision adds nothing, unless the note or the incident is new."""
+    latest = select(decisions).filter_by(incident=number).order_by(decisions.c.id.desc()).limit(1)
     with database.writing() as connection:
+        # The lock makes the second of two simultaneous decisions see the first.
+        connection.execute(select(incidents.c.number).filter_by(number=number).with_for_update())
+        last = connection.execute(latest).first()
+        if last is None and decision.choice is Choice.UNDECIDED:
+            return
+        if last and last.choice == decision.choice and text(decision.note) in ("", last.note):
+            if (last.ceiling, list(map(tuple, last.covered or ()))) == (ceiling, covered):
+                return
+            decision = replace(decision, note=last.note)
         _log(connection, decision, incident=number, ceiling=ceiling, covered=covered)
 
 
 def decide_run(database: Database, stored: StoredRun, decision: Decision) -> None:
+    """A run that is already excluded, or already not, is left as it is."""
     excluded = decision.choice is Action.EXCLUDE
+    change = update(runs).filter_by(id=stored.key, excluded=not excluded).values(excluded=excluded)
     with database.writing() as connection:
         touch_testbeds(connection, [stored.run.testbed])
-        connection.execute(update(runs).where(runs.c.id == stored.key).values(excluded=excluded))
-        _log(connection, decision, run_id=stored.key)
+        if connection.execute(change).rowcount:
+            _log(connection, decision, run_id=stored.key)
 
 
 def decide_testbed(database: Database, testbed: Testbed, decision: Decision) -> None:

@@ -136,7 +136,7 @@ def select_known(connection: Connection, testbed_key: int) -> list[StoredInciden
 
 def _incident_from(row: Any) -> Incident:
     summary = replace(read_record(Summary, row.summary), state=State(row.state))
-    decision = decision_from(row) if row.choice else None
+    decision = decision_from(row) if row.choice not in (None, Choice.UNDECIDED) else None
     testbed = Testbed(row.name, row.model)
     return Incident(
         row.number,

@@ -99,6 +99,13 @@ class RunWriter:
                     row = run_row(replace(self._run, environment=environment))
                     _finish(connection, self._key, event.notes, environment=row["environment"])
 
+    def abandon(self, why: str) -> None:
+        """Note why the run will have no end."""
+        own = update(schema.runs).filter_by(id=self._key, complete=False)
+        with self._database.writing() as connection:
+            execute_each(connection, _TOUCH, [(self._testbed_key,)])
+            connection.execute(own.values(notes=(why,)))
+
 
 def _store_run(
     connection: Connection, record: RunRecord, testbed_key: int, keyed: Keyed

@@ -198,7 +198,8 @@ def _status_verdict(paired: Paired) -> tuple[Verdict, str | None]:
     if paired.is_ok:
         return Verdict.UNCLEAR, "give a larger --budget"
     if paired.status_after is Status.OK:
-        return Verdict.NEW, None
+        was_broken = paired.status_before in (Status.WRONG, Status.FAILED)
+        return Verdict.FIXED if was_broken else Verdict.NEW, None
     if paired.status_after is None:
         return Verdict.MISSING, None
     if paired.status_before in (Status.OK, None):

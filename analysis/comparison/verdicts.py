@@ -12,7 +12,7 @@ from opwatch.model.comparison import Basis, Difference, Verdict
 from opwatch.model.health import ENOUGH_RUNS
 from opwatch.model.metric import CALL_TIMES, PER_STEP, Metric, in_order
 from opwatch.model.profile import PROFILE_SOURCES
-from opwatch.model.result import Result
+from opwatch.model.result import Result, Status
 from opwatch.model.rules import Rules
 from opwatch.model.stored import StoredRun
 
@@ -59,9 +59,11 @@ class Judge:
             verdict = Verdict.BROKEN
         elif any(old_ok) and not new_ok:
             verdict = Verdict.MISSING if _lacks(after, before.run_of(old_rows[-1])) else None
-        elif any(new_ok) and not any(old_ok):
-            was_asked = old_ok or _lacks(before, after.run_of(new_rows[-1]))
-            verdict = Verdict.NEW if was_asked else None
+        elif any(new_ok) and old_ok and not any(old_ok):
+            was = self.results_of(before.run_of(old_rows[-1])).get(benchmark.id)
+            verdict = Verdict.NEW if was and was.status is Status.SKIPPED else Verdict.FIXED
+        elif any(new_ok) and not old_ok:
+            verdict = Verdict.NEW if _lacks(before, after.run_of(new_rows[-1])) else None
         old, new = before.readings(old_rows), after.readings(new_rows)
         if verdict is None:
             both = (metric for metric in metrics if metric in old and metric in new)
@@ -70,7 +72,8 @@ class Judge:
             }
             yield from _by_totals(judged).values()
             return
-        shown = new if verdict is Verdict.NEW else old
+        arrived = verdict in (Verdict.NEW, Verdict.FIXED)
+        shown = new if arrived else old
         metric = next((metric for metric in metrics if metric in shown), None)
         value = shown[metric].value if metric else None
         yield Difference(
@@ -79,8 +82,8 @@ class Judge:
             len(old_rows),
             len(new_rows),
             metric,
-            before=None if verdict is Verdict.NEW else value,
-            after=value if verdict is Verdict.NEW else None,
+            before=None if arrived else value,
+            after=value if arrived else None,
             advisory=benchmark.op in CONTROL_OPS,
             notable=True,
         )

@@ -8,7 +8,6 @@ import numpy as np
 
 from opwatch.analysis.incidents.shifts import Shift, known_median
 from opwatch.analysis.points import Bools, Floats
-from opwatch.model.benchmark import Benchmark
 from opwatch.model.explanation import (
     AlgorithmShift,
     ControlShift,
@@ -125,7 +124,7 @@ def unrolling_shift(
     pairs = [
         (numbers[rolled], numbers[benchmark.id])
         for benchmark in (finding.benchmark for finding in affected)
-        if (benchmark.unroll or 1) > 1 and (rolled := _rolled(benchmark)) in numbers
+        if (benchmark.unroll or 1) > 1 and (rolled := benchmark.with_unroll(1).id) in numbers
     ]
     if 2 * len(pairs) <= len(affected):
         return None
@@ -136,8 +135,3 @@ def unrolling_shift(
     if before is None or after is None or abs(after / before - 1) < threshold:
         return None
     return UnrollingShift(len(pairs), before, after)
-
-
-def _rolled(benchmark: Benchmark) -> str:
-    knobs = benchmark.knobs | {"unroll": "1"}
-    return Benchmark.of(benchmark.op, benchmark.axes, benchmark.variant_name, knobs).id

@@ -42,6 +42,7 @@ def summarise(
         drift=worst.drift_until is not None,
         recovered_at=max(recoveries) if state is State.RECOVERED else None,
         simulated=explanation.first_bad.simulated,
+        ops=tuple(dict.fromkeys(f.benchmark.op for f in told if f.benchmark != STEP)),
     )
 
 

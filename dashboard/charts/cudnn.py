@@ -25,6 +25,7 @@ def algorithm_grid(timings: pd.DataFrame) -> Chart:
         short=lag.fillna(absent),
         time=time.where(time != "", timings["reason"]).fillna(""),
     )
+    cells = spec.labelled(cells, "case", 72)
     roomy = cells["algorithm"].nunique() <= 4
     across: spec.Spec = {"orient": "top", "labelAngle": 0, "labelOverlap": False, "labelLimit": 0}
     if not roomy:
@@ -36,9 +37,9 @@ def algorithm_grid(timings: pd.DataFrame) -> Chart:
         }
     position = {
         "x": spec.name("algorithm", title=None, axis=across, scale={"paddingInner": 0.03}),
-        "y": spec.rows("case", axis=spec.names_axis(72), scale={"paddingInner": 0.12}),
+        "y": spec.rows("case", scale={"paddingInner": 0.12}),
     }
-    tooltip = tips(case="Case", algorithm="Algorithm", time="Time", short="Against the fastest")
+    tooltip = tips(full="Case", algorithm="Algorithm", time="Time", short="Against the fastest")
     shade = amount("nearness", scale={"domain": [0, 1], "range": [0.04, 0.5]}, legend=None)
     frame = {"type": "rect", "filled": False, "stroke": INK, "strokeWidth": 1.8, "cornerRadius": 3}
     fill = {"type": "rect", "color": BLUE, "cornerRadius": 3}

@@ -1,7 +1,5 @@
 """Where one run's time goes."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 
 from opwatch.dashboard.charts import spec
@@ -20,42 +18,29 @@ _DOT = {"type": "point", "filled": True, "size": 55, "opacity": 0.8}
 _GUIDE = {"type": "line", "color": GREY, "strokeWidth": 1.2, "strokeDash": [5, 4], "clip": True}
 
 
-def top_ops(table: pd.DataFrame, labels: Mapping[Metric, str], by: Metric) -> Chart:
-    """A bar for each time of the ops that lead in one of them, whose bar tells its share."""
-    top = table.dropna(subset=f"total_{by}_us").nlargest(TOP_OPS, f"total_{by}_us")
-    order = sorted(labels, key=lambda metric: metric != by)
-    labels = {metric: labels[metric] for metric in order if top[f"total_{metric}_us"].notna().any()}
-    bars = pd.concat(
-        pd.DataFrame(
-            {
-                "op": top["op"],
-                "metric": label,
-                "share": top[f"total_{metric}_us"] / table[f"total_{metric}_us"].sum(),
-                "seconds": top[f"total_{metric}_us"] / 1e6,
-            }
-        )
-        for metric, label in labels.items()
-    ).reset_index(drop=True)
-    bars["time"] = bars["seconds"].map(format_time)
-    bars["percent"] = spec.spelled(bars["share"], "{:.1%}")
-    bars["note"] = bars["percent"].where(bars["metric"] == labels[by], "")
-    colours = {label: spec.metric_colour(metric) for metric, label in labels.items()}
-    scale = {"domain": [0, float(bars["seconds"].max()) * 1.14], "nice": False}
+def top_ops(table: pd.DataFrame, by: Metric, label: str) -> Chart:
+    """One time alone: a host that waits for seconds would leave no room for the device's bars."""
+    totals_s = table[f"total_{by}_us"] / 1e6
+    top_s = totals_s.dropna().nlargest(TOP_OPS)
+    times = top_s.map(format_time)
+    bars = table.loc[top_s.index, ["op"]].assign(
+        seconds=top_s, note=times + spec.spelled(top_s / totals_s.sum(), " ({:.1%})")
+    )
+    scale = {"domain": [0, float(top_s.max()) * 1.4], "nice": False}
+    axis = spec.time_axis(f"{label}, in total", grid=True, tickCount=4)
     position = {
-        "y": spec.rows("op", scale={"paddingInner": 0.25}, axis=spec.names_axis(44)),
-        "yOffset": spec.name("metric", sort=list(colours)),
-        "x": amount(
-            "seconds", axis=spec.time_axis("Total time", grid=True, tickCount=4), scale=scale
-        ),
+        "y": spec.rows("op", scale={"paddingInner": 0.3}),
+        "x": amount("seconds", axis=axis, scale=scale),
     }
-    tooltip = tips(op="Op", metric="Of", time="Total", percent="Share")
-    beside = {"type": "text", "align": "left", "dx": 4, "dy": 1 - len(labels)}
+    bar = {"type": "bar", "color": spec.metric_colour(by)}
     layers = [
-        layer("bars", {"type": "bar"}, color=keyed("metric", colours), tooltip=tooltip, **position),
-        layer("bars", beside, text=spec.name("note"), **position),
+        layer("bars", bar, tooltip=tips(full="Op", note="Total"), **position),
+        layer(
+            "bars", {"type": "text", "align": "left", "dx": 4}, text=spec.name("note"), **position
+        ),
     ]
-    height = min(_HEIGHT, 100 + 45 * len(top))
-    return Chart("The ops with the largest share of time", layers, {"bars": bars}, height)
+    tables = {"bars": spec.labelled(bars, "op", 44)}
+    return Chart("The ops with the largest share of time", layers, tables, 70 + 30 * len(bars))
 
 
 def device_against_host(table: pd.DataFrame) -> Chart:

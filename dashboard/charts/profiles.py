@@ -41,11 +41,12 @@ def waterfall(moves: Sequence[Move], what: str, letters: int = 44) -> Chart:
     table[["start", "end"]] /= size
     table["text"] = (table.pop("change").map(signed_time) + ", " + table["why"]).str.rstrip(", ")
     table["right"] = table[["start", "end"]].max(axis=1)
+    table = spec.labelled(table, "name", letters)
     table["next"] = table["name"].shift(-1)
     low, high = min(0.0, table["end"].min()), max(0.0, table["end"].max())
     # The room on the right is for the labels.
     scale = {"domain": [low, high + 0.45 * (high - low or 1)], "nice": False}
-    y = spec.rows("name", axis=spec.names_axis(letters), scale={"paddingInner": 0.3})
+    y = spec.rows("name", scale={"paddingInner": 0.3})
     axis = {"title": f"Change ({unit})", "tickCount": 6}
     layers = [
         layer(
@@ -55,7 +56,7 @@ def waterfall(moves: Sequence[Move], what: str, letters: int = 44) -> Chart:
             x2={"field": "end"},
             y=y,
             color=keyed("kind", _COLOURS, legend=None),
-            tooltip=tips(name="Name", text="Change"),
+            tooltip=tips(full="Name", text="Change"),
         ),
         layer(
             "bars",

@@ -9,7 +9,7 @@ from opwatch.dashboard.charts import spec
 from opwatch.dashboard.charts.spec import INK, Chart, Spec, amount, date, keyed, layer, tips
 from opwatch.dashboard.look import AMBER, BLUE, GREEN, GREY, RED, VIOLET
 from opwatch.model.finding import Kind
-from opwatch.model.series import Series
+from opwatch.model.series import Series, SeriesPoint
 from opwatch.model.units import format_change, format_time, format_value
 from opwatch.reports.tables.series import PointKind, environment_changes, points_table
 
@@ -32,7 +32,11 @@ _LETTERS_ACROSS = 110  # that a chart of half the page's width has room for
 
 
 def series_chart(
-    series: Series, title: str, chosen: str | None, as_bandwidth: bool = False, height: int = 280
+    series: Series,
+    title: str,
+    chosen: SeriesPoint | None,
+    as_bandwidth: bool = False,
+    height: int = 280,
 ) -> Chart:
     """Points, fitted levels in their noise band, findings, and changes of the environment."""
     table, colour = points_table(series), spec.metric_colour(series.metric)
@@ -55,10 +59,9 @@ def series_chart(
     span = {"x": date("at"), "x2": {"field": "until"}}
     band = {"type": "rect", "color": colour, "opacity": 0.13, "clip": True}
     ring = {"type": "point", "size": 190, "color": INK, "strokeWidth": 1.5, "opacity": 1}
-    # The target is larger than the point, and takes the click.
     target = layer(
-        "points",
-        {"type": "circle", "size": 220, "opacity": 0, "cursor": "pointer"},
+        "targets",
+        {"type": "circle", "size": {"expr": "datum.size"}, "opacity": 0, "cursor": "pointer"},
         tooltip=tips(when="Run", text="Value", kind="Result"),
         x=x,
         y=y,
@@ -75,9 +78,10 @@ def series_chart(
     ]
     tables = {
         "points": points,
+        "targets": _targets(points, series),
         "levels": levels,
         "findings": findings,
-        "chosen": points.loc[points["run"] == chosen, ["at", "value"]],
+        "chosen": points.loc[points["run"] == (chosen and chosen.stored.run.id), ["at", "value"]],
         "changes": change_marks(environment_changes([p.stored for p in series.points]), span_ms),
     }
     return Chart(f"{title} of each run", layers, tables, height)
@@ -181,6 +185,18 @@ def _points(table: pd.DataFrame, series: Series) -> pd.DataFrame:
         value=table["value"],
         text=written.where(written != "", table["reason"]).fillna(""),
     )
+
+
+def _targets(points: pd.DataFrame, series: Series) -> pd.DataFrame:
+    """Unseen circles that take the clicks. Where they overlap, the later one wins.
+
+    Each point has a wide one. Above those, a night has one as small as its dot, so that neither
+    its re-measurements nor its neighbours hide it. A first bad night lies above all.
+    """
+    is_night = points["kind"] != PointKind.REMEASURED
+    first_bad = points["run"].isin([each.finding.first_bad_run for each in series.findings])
+    sizes = ((~is_night, 220), (is_night, 220), (is_night, 30), (first_bad, 70))
+    return pd.concat([points[rows].assign(size=size) for rows, size in sizes], ignore_index=True)
 
 
 def _levels(series: Series) -> pd.DataFrame:

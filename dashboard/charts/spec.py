@@ -16,6 +16,7 @@ import streamlit as st
 from opwatch.dashboard.look import AMBER, BLUE, VIOLET
 from opwatch.model.metric import HOST, HOST_PER_STEP, WALL, Metric
 from opwatch.model.units import BYTES, JOULES, SECONDS, multiples
+from opwatch.reports.tables.cases import short_names
 
 Spec = dict[str, Any]
 
@@ -69,14 +70,14 @@ def name(field: str, **more: Any) -> Spec:
 
 
 def rows(field: str, **more: Any) -> Spec:
-    """Names down an axis, in the table's own order."""
-    return name(field, sort=None, title=None, **more)
+    """Names down an axis, in the table's own order. Long ones must be `labelled` first."""
+    return name(field, sort=None, title=None, axis={"labelLimit": 0, "labelOverlap": False}, **more)
 
 
-def names_axis(letters: int) -> Spec:
-    """A longer name loses its middle: kernels and ids tend to differ at either end."""
-    shortened = f"truncate(datum.label, {letters}, 'center')"
-    return {"labelExpr": shortened, "labelLimit": 0, "labelOverlap": False}
+def labelled(table: pd.DataFrame, field: str, letters: int) -> pd.DataFrame:
+    """Shorten a column of names and keep them apart. Tooltips find the whole names in `full`."""
+    names = table[field]
+    return table.assign(full=names, **{field: names.map(short_names(names, letters))})
 
 
 def date(field: str) -> Spec:

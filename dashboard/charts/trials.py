@@ -31,7 +31,8 @@ def intervals_chart(table: pd.DataFrame) -> Chart | None:
         text=spec.spelled(marks["change_pct"], "{:+.1f}%"),
         interval=interval,
     )
-    y = spec.rows("benchmark", axis=spec.names_axis(80))
+    marks = spec.labelled(marks, "benchmark", 80)
+    y = spec.rows("benchmark")
     present = set(marks["verdict"])
     colour = keyed("verdict", {name: own for name, own in _VERDICTS.items() if name in present})
     # Linear near zero and logarithmic beyond, so that a tenfold change leaves the rest readable.
@@ -56,7 +57,7 @@ def intervals_chart(table: pd.DataFrame) -> Chart | None:
             x=amount("change_pct"),
             y=y,
             color=colour,
-            tooltip=tips(benchmark="Benchmark", text="Change", interval="95% interval"),
+            tooltip=tips(full="Benchmark", text="Change", interval="95% interval"),
         ),
     ]
     tables = {"marks": marks, "zero": pd.DataFrame({"change_pct": [0.0]})}

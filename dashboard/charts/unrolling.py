@@ -12,29 +12,31 @@ from opwatch.dashboard.look import AMBER, BLUE, GREEN, GREY, RED, VIOLET
 _FACTOR_COLOURS = (GREY, AMBER, BLUE, GREEN, VIOLET, RED)
 _FACTOR_SHAPES = ("circle", "triangle", "square", "diamond", "cross", "triangle-down")
 _CEILING = {"type": "rule", "color": GREY, "strokeDash": [5, 4]}
-_ROLLED, _UNROLLED = "Rolled", "Best unroll factor"
+_ROLLED, _UNROLLED = "Rolled", "Fastest unrolled"
 
 
 def with_and_without(kernels: pd.DataFrame, ceilings: Mapping[str, float], title: str) -> Chart:
     """Two bars for each kernel."""
-    best = spec.spelled(kernels["speedup"], "{:.2f}x") + spec.spelled(
-        kernels["best_unroll"], " at unroll {:.0f}"
-    )
+    kernels = spec.labelled(kernels, "kernel", 48)
+    factor = spec.spelled(kernels["best_unroll"], " at unroll {:.0f}")
+    best = spec.spelled(kernels["speedup"], "{:.2f}x") + factor
+    best = best.mask(kernels["fastest"] == 1, best + ": rolled is fastest")
+    best = best.mask(kernels["cached"], best + " (cached)")
     sides = {_ROLLED: "rolled_gbps", _UNROLLED: "unrolled_gbps"}
     bars = pd.concat(
-        kernels[["kernel", "params"]].assign(side=side, gbps=kernels[column])
+        kernels[["kernel", "full", "params"]].assign(side=side, gbps=kernels[column])
         for side, column in sides.items()
     ).reset_index(drop=True)
     bars["rate"] = spec.spelled(bars["gbps"], "{:,.1f} GB/s")
     widest = pd.Series([bars["gbps"].max(), *ceilings.values()]).max() * 1.02
     axis = {"title": title, "tickCount": 6}
     position = {
-        "y": spec.rows("kernel", scale={"paddingInner": 0.3}, axis=spec.names_axis(48)),
+        "y": spec.rows("kernel", scale={"paddingInner": 0.3}),
         "yOffset": spec.name("side", sort=list(sides)),
         "x": amount("gbps", axis=axis, scale={"domain": [0, widest], "nice": False}),
     }
     colour = keyed("side", {_ROLLED: GREY, _UNROLLED: BLUE})
-    tooltip = tips(kernel="Kernel", params="Case", side="Variant", rate="Bandwidth")
+    tooltip = tips(full="Kernel", params="Case", side="Variant", rate="Bandwidth")
     margin = {"type": "text", "align": "left", "x": "width", "dx": 10, "fontSize": 13}
     above = {"type": "text", "align": "right", "baseline": "bottom", "dy": -3, "y": 0}
     layers = [
@@ -98,7 +100,7 @@ def gain_over_time(gains: pd.DataFrame, changes: pd.DataFrame) -> Chart:
         "x": spec.dates("at", points["at"]),
         "y": amount("speedup", axis=axis, scale={"zero": False, "padding": 26}),
     }
-    tooltip = tips(when="Run", gain="Speed-up", factor="Best factor")
+    tooltip = tips(when="Run", gain="Speed-up", factor="At unroll")
     layers = [
         layer("points", {"type": "circle", "color": BLUE, "size": 26}, tooltip=tooltip, **position),
         layer("even", _CEILING, y=amount("speedup")),

@@ -2,9 +2,8 @@
 
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.charts.cudnn import algorithm_grid
-from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.text import Tile
 from opwatch.dashboard.views import differences
 from opwatch.dashboard.visit import Visit
@@ -36,7 +35,7 @@ def draw(visit: Visit) -> None:
             clears=["op", "before", "after"],
             prefer=lambda one: version_order(running.get(one, "")),
         )
-    if url.switch("View", "view", _VIEWS, clears=["q", "run"]) == "versions":
+    if url.switch("View", "view", _VIEWS, clears=["q", "run", "benchmark"]) == "versions":
         _versions(visit, top, origin, running)
         return
     with top.controls:
@@ -44,12 +43,16 @@ def draw(visit: Visit) -> None:
     with top.words:
         text.title("cuDNN", pickers.run_line(stored))
     found = visit.read(origin.testbed, read_algorithms, visit.history, stored)
-    if found.picks.empty:
+    if found.timings["time_s"].isna().all():
         text.nothing_here(
             "This run did not time cuDNN's algorithms.",
             "That takes an NVIDIA GPU with cuDNN. The first command says what is missing.",
             "opwatch doctor\nopwatch collect --device cuda -k 'conv*'",
         )
+        return
+    if found.picks.empty:
+        text.notice("Only forced algorithms were timed.", "So the heuristic's pick is not known.")
+        _grid(found)
         return
     _totals(found)
     _grid(found)
@@ -74,7 +77,7 @@ def _grid(found: Algorithms) -> None:
     about = "Against each row's fastest. A frame marks the heuristic's pick, a dash a skip."
     with text.heading("Shape by algorithm", about):
         ops = {op: op for op in found.timings["op"]}
-        op = url.one_of("op", ops, found.picks["op"].iloc[0])
+        op = url.one_of("op", ops, next(iter(found.picks["op"]), None))
         url.select("Op", "op", ops, op, width=250)
     timings = found.timings[found.timings["op"] == op]
     cases = timings["params"].unique()
@@ -87,21 +90,20 @@ def _picks(visit: Visit, origin: Origin, found: Algorithms) -> None:
     row = text.heading("What each pick costs", "The costliest first.")
     with row:
         to_history = st.empty()
-        table = tables.matching(found.picks, "benchmark", url.search("Search cases"))
-        tables.download("cudnn-picks", table.drop(columns="threshold_pct"))
+        table = tables.search("cases", found.picks, "benchmark", "picked", "fastest")
+        downloads.offer("cudnn-picks", table.drop(columns="threshold_pct"))
     columns = [
-        tables.words("Case", table["op"] + " " + table["params"].map(short_axes), widest=560),
-        tables.words("Heuristic", table["picked"]),
-        tables.times("Its time", table["picked_us"] / 1e6),
-        tables.words("Fastest", table["fastest"]),
-        tables.times("Best time", table["fastest_us"] / 1e6, like=table["picked_us"] / 1e6),
-        tables.percent("Cost", table["cost_pct"], signed=True),
+        column.words("Case", table["op"] + " " + table["params"].map(short_axes)),
+        column.words("Heuristic", table["picked"]),
+        column.times("Its time", table["picked_us"] / 1e6),
+        column.words("Fastest", table["fastest"]),
+        column.times("Best time", table["fastest_us"] / 1e6),
+        column.percent("Cost", table["cost_pct"], signed=True),
     ]
     chosen = tables.pick("picks", columns, {"benchmark": table["benchmark"].tolist()})
     if chosen is not None:
         with to_history:
-            where = pickers.origin_parameters(visit, origin)
-            link(Page.HISTORY, "Its history", benchmark=table["benchmark"].iloc[chosen], **where)
+            pickers.history_link(visit, origin, table["benchmark"].iloc[chosen])
 
 
 def _versions(visit: Visit, top: text.TitleRow, origin: Origin, running: dict[Origin, str]) -> None:
@@ -146,4 +148,6 @@ def _versions(visit: Visit, top: text.TitleRow, origin: Origin, running: dict[Or
         f"Still on {before}": listed(behind) or "No testbed",
         "Also changed": differences.describe_changes(others) or "Nothing that was recorded",
     }
-    differences.draw(visit, comparisons, "cudnn-versions", context)
+    told = [f"{name}: {value}." for name, value in context.items()]
+    conclusion = [f"cuDNN {before} to {after}. {advice.answer}", advice.evidence, *told]
+    differences.draw(visit, comparisons, "cudnn-versions", context, conclusion)

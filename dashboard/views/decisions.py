@@ -1,45 +1,53 @@
 """Taking people's decisions, and showing them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import streamlit as st
 
-from opwatch.dashboard import text
+from opwatch.dashboard import text, url
 from opwatch.dashboard.visit import Visit
 from opwatch.model.errors import OpwatchError
 from opwatch.model.incident import Action, Choice, Decision, IncidentDetail
+from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_instant
 
-READ_ONLY = "This dashboard is read-only. It takes decisions when started with --writable."
+READ_ONLY = "This dashboard is read-only. Whoever runs it can let it take decisions."
 PAST = {
     Choice.INVESTIGATING: "Investigating",
     Choice.ACCEPT: "Accepted",
     Choice.NOISE: "Called noise",
+    Choice.UNDECIDED: "Returned to undecided",
     Action.EXCLUDE: "Excluded",
     Action.RESTORE: "Restored",
     Action.RETIRE: "Retired",
     Action.RETURN: "Returned",
 }
 
-_FAILURE = "failure"
+_FAILURE, _UNSAVED = "failure", "unsaved"
 _MEANINGS = {
     Choice.INVESTIGATING: "Someone is on it. It stays open, and still fails the check.",
     Choice.ACCEPT: "The new level is the baseline from now on.",
     Choice.NOISE: "It is not real. It closes.",
+    Choice.UNDECIDED: "Take the decision back. The log keeps it.",
 }
 
 
-def recording(decide: Callable[[], object]) -> None:
-    """A callback runs before the page does, so its failure is left for the page to show."""
-    try:
-        decide()
-    except OpwatchError as error:
-        st.session_state[_FAILURE] = str(error)
+@dataclass(frozen=True, slots=True)
+class _Button:
+    label: str
+    meaning: str | None
+    decide: Callable[[str], object]  # takes the note
 
 
 def show_failure() -> None:
+    """The note is shown too, since a page that cannot reach the database has no form."""
     if failure := st.session_state.pop(_FAILURE, None):
-        text.notice("The decision was not recorded.", failure, "bad")
+        text.notice("The decision was not recorded.", failure[0], "bad")
+        if failure[1]:
+            text.write(text.muted("Your note, which is kept until you reload:"))
+            text.command(failure[1])
 
 
 def log(decisions: Sequence[Decision]) -> text.Html:
@@ -57,39 +65,67 @@ def log(decisions: Sequence[Decision]) -> text.Html:
 
 
 def triage_form(visit: Visit, detail: IncidentDetail) -> None:
-    number = detail.incident.number
-    # A new key empties the note once it is recorded, and keeps it if it was not.
-    note = f"note-{number}-{len(detail.decisions)}"
-
-    def decide(choice: Choice) -> None:
-        recording(
-            lambda: visit.history.decisions.triage(
-                number, choice, visit.who, st.session_state[note]
-            )
-        )
-
-    scope = f"One decision covers its {counted(detail.incident.summary.affected, 'benchmark')}."
-    if detail.incident.is_preview:
+    incident, number = detail.incident, detail.incident.number
+    scope = f"One decision covers its {counted(incident.summary.affected, 'benchmark')}."
+    if incident.is_preview:
         scope = "It can be decided on once the rules that find it are stored."
     with st.container(border=True):
         text.write(text.tag("b", "Decision"), text.muted(scope if visit.writable else READ_ONLY))
-        if visit.writable and detail.incident.is_preview:
-            text.command("opwatch rules apply")
-        elif visit.writable:
-            with st.form(f"triage-{number}", border=False):
-                st.text_area(
-                    "Note",
-                    key=note,
-                    placeholder="Note (optional)",
-                    label_visibility="collapsed",
-                    height=68,
-                )
-                with st.container(horizontal=True):
-                    for choice, meaning in _MEANINGS.items():
-                        st.form_submit_button(
-                            choice.capitalize(), help=meaning, on_click=decide, args=(choice,)
-                        )
-        else:
+        if not visit.writable:
             text.command(f"opwatch triage {number} investigating --note '...'")
+        elif incident.is_preview:
+            text.command("opwatch rules apply")
+        else:
+            triage = visit.history.decisions.triage
+            buttons = [
+                _Button(choice.capitalize(), meaning, partial(triage, number, choice, visit.who))
+                for choice, meaning in _MEANINGS.items()
+                if incident.decision or choice is not Choice.UNDECIDED
+            ]
+            _form(f"incident-{number}", buttons)
         if detail.decisions:
             text.write(log(detail.decisions))
+
+
+def exclusion_form(visit: Visit, stored: StoredRun) -> None:
+    excluding = not stored.run.excluded
+    verb = "Exclude" if excluding else "Restore"
+    if not visit.writable:
+        st.button(verb, disabled=True, help=READ_ONLY)
+        return
+
+    def decide(note: str) -> None:
+        visit.history.decisions.exclude(stored, excluding, visit.who, note)
+        url.change({"run": stored.run.id}, reload=True)
+
+    # A new key closes it, so the second of two clicks cannot land on the opposite decision.
+    subject = f"{verb}-{stored.key}"
+    with st.container(key=subject, width="content"), st.popover(verb, key=f"ask-{subject}"):
+        st.caption("An excluded run is kept, but counts toward no verdict. It can be restored.")
+        _form(subject, [_Button(f"{verb} this run", None, decide)])
+
+
+def _form(subject: str, buttons: Sequence[_Button]) -> None:
+    """Only a button decides, and no key. The note is emptied once it is stored, and not before."""
+    key = f"note-{subject}"
+    # Streamlit forgets a field that a page did not draw, as while the database was down.
+    unsaved = st.session_state.setdefault(_UNSAVED, {})
+    if subject in unsaved:
+        st.session_state[key] = unsaved.pop(subject)
+
+    def record(button: _Button) -> None:
+        """A callback runs before the page does, so its failure is left for the page to show."""
+        note = st.session_state[key]
+        try:
+            button.decide(note)
+            unsaved[subject] = ""
+        except OpwatchError as error:
+            st.session_state[_FAILURE], unsaved[subject] = (error.cause, note), note
+
+    with st.form(subject, border=False, enter_to_submit=False):
+        st.text_area(
+            "Note", key=key, placeholder="Note (optional)", label_visibility="collapsed", height=68
+        )
+        with st.container(horizontal=True):
+            for button in buttons:
+                st.form_submit_button(button.label, button.meaning, record, (button,))

@@ -5,18 +5,17 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
-from opwatch.dashboard.charts.changes import largest_changes
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
+from opwatch.dashboard.charts.changes import EACH_WAY, largest_changes
 from opwatch.dashboard.charts.spec import spelled
-from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.text import Tile
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
-from opwatch.history.tables.differences import COMPARE_COLUMNS
 from opwatch.model.comparison import Comparison, Verdict, count_verdicts
 from opwatch.model.explanation import Change
-from opwatch.reports.tables.differences import differences_table
-from opwatch.reports.text.differences import compare_markdown
+from opwatch.reports.literal import markdown_text
+from opwatch.reports.tables.differences import ADDED, differences_table
+from opwatch.reports.text.differences import compare_markdown, run_caveats
 
 _TONES: dict[Verdict, text.Tone] = {
     Verdict.BROKEN: "bad",
@@ -24,6 +23,7 @@ _TONES: dict[Verdict, text.Tone] = {
     Verdict.WORSE: "bad",
     Verdict.FASTER: "good",
     Verdict.BETTER: "good",
+    Verdict.FIXED: "good",
 }
 _ALWAYS_COUNTED = (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME)
 
@@ -33,37 +33,45 @@ def describe_changes(changes: Sequence[Change]) -> str:
 
 
 def draw(
-    visit: Visit, comparisons: Sequence[Comparison], name: str, context: Mapping[str, str]
+    visit: Visit,
+    comparisons: Sequence[Comparison],
+    name: str,
+    context: Mapping[str, str],
+    conclusion: Sequence[str] = (),
 ) -> None:
+    """The lines of `conclusion`, which the page has shown, open its Markdown."""
     table = visit.remember(comparisons, differences_table)
     changed = table[table["notable"]]
-    draw_counts(count_verdicts(comparisons))
+    for caveat in (line for comparison in comparisons for line in run_caveats(comparison)):
+        text.notice("Note.", caveat, "warn")
+    draw_counts(visit.remember(comparisons, count_verdicts))
     text.facts(context)
     if chart := largest_changes(changed):
-        text.heading("Largest changes", "Each with its 95% interval, where there is one.")
+        below = f"Up to {EACH_WAY} each way, with a 95% interval where there is one."
+        text.heading("Largest changes", below)
         chart.draw()
     with text.heading("Benchmarks"):
         to_history = st.empty()
-        labels = {"changed": "Changed", "all": "All"} if len(changed) else {"all": "All"}
-        table = changed if url.switch("Show", "show", labels) == "changed" else table
-        table = tables.matching(table, "benchmark", url.search("Search benchmarks"))
-        tables.download(name, table[list(COMPARE_COLUMNS)])
-        tables.download_file(f"{name}.md", lambda: compare_markdown(comparisons), "Markdown")
+        labels = {"changed": "Changed", "all": "All"}
+        show = url.switch("Show", "show", labels, "changed" if len(changed) else "all")
+        searched = ("benchmark", "verdict", "shown_metric", "place")
+        table = tables.search("benchmarks", changed if show == "changed" else table, *searched)
+
+        def markdown() -> str:
+            rows = compare_markdown(comparisons, only=table["difference"].tolist())
+            return "\n\n".join([*map(markdown_text, conclusion), rows])
+
+        downloads.offer(name, lambda: table.drop(columns=list(ADDED)), markdown)
     ids = {"benchmark": table["benchmark"].tolist(), "metric": table["metric"].fillna("").tolist()}
-    if len(comparisons) > 1:
+    if several := len(comparisons) > 1:
         ids["on"] = table["testbed"].tolist()
-    chosen = tables.pick("differences", columns_of(table, len(comparisons) > 1), ids, rows=12)
+        ids |= {c: table[c].fillna("").tolist() for c in ("source", "workload") if c in table}
+    chosen = tables.pick("differences", columns_of(table, several), ids, rows=12)
     if chosen is not None:
         row = table.iloc[chosen]
-        stored = comparisons[row["comparison"]].after[-1]
+        origin = Origin.of(comparisons[row["comparison"]].after[-1])
         with to_history:
-            where = pickers.origin_parameters(visit, Origin.of(stored))
-            show = (
-                None
-                if pd.isna(row["metric"]) or row["metric"] in ("device", "host")
-                else row["metric"]
-            )
-            link(Page.HISTORY, "Its history", benchmark=row["benchmark"], show=show, **where)
+            pickers.history_link(visit, origin, row["benchmark"], ids["metric"][chosen])
 
 
 def draw_counts(counts: Mapping[Verdict, int]) -> None:
@@ -76,17 +84,17 @@ def draw_counts(counts: Mapping[Verdict, int]) -> None:
     )
 
 
-def columns_of(table: pd.DataFrame, several: bool) -> list[tables.Column]:
+def columns_of(table: pd.DataFrame, several: bool) -> list[column.Column]:
     interval = spelled(table["low_pct"], "{:+.1f} to ") + spelled(table["high_pct"], "{:+.1f}%")
     return [
-        tables.chips("Verdict", table["verdict"].map(lambda verdict: [str(verdict)])),
-        *([tables.words("Testbed", table["testbed"], widest=130)] if several else []),
-        tables.words("Benchmark", table["benchmark"], widest=430 if several else 540),
-        tables.words("Metric", table["shown_metric"]),
-        tables.amounts("Before", table["before"], table["unit"]),
-        tables.amounts("After", table["after"], table["unit"], like=table["before"]),
-        tables.percent("Change", table["change_pct"], signed=True),
-        tables.words("95% interval", interval),
-        tables.words("Basis", table["basis"].where(table["change_pct"].notna())),
-        tables.words("To settle it", table["remedy"], widest=240),
+        column.chips("Verdict", table["verdict"]),
+        *([column.words("Testbed", table["place"])] if several else []),
+        column.words("Benchmark", table["benchmark"]),
+        column.words("Metric", table["shown_metric"]),
+        column.amounts("Before", table["before"], table["unit"]),
+        column.amounts("After", table["after"], table["unit"]),
+        column.percent("Change", table["change_pct"], signed=True),
+        column.words("95% interval", interval),
+        column.words("Basis", table["basis"].where(table["change_pct"].notna())),
+        column.words("To settle it", table["remedy"]),
     ]

@@ -1,9 +1,11 @@
 """Experiments: is this change safe, and which change did it?"""
 
+from functools import partial
+
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import tables, text, url
+from opwatch.dashboard import column, downloads, tables, text, url
 from opwatch.dashboard.charts.trials import MOST_INTERVALS, intervals_chart, search_chart
 from opwatch.dashboard.pages import Page, link, open_page
 from opwatch.dashboard.views.differences import columns_of, describe_changes, draw_counts
@@ -42,14 +44,14 @@ def draw(visit: Visit) -> None:
         )
         return
     columns = [
-        tables.instants("Started", table["started_at"]),
-        tables.words("Command", table["kind"]),
-        tables.words("Testbed", table["testbed"], widest=130),
-        tables.words("Before", table["before"].map(short_hashes), widest=220),
-        tables.words("After", table["after"].map(short_hashes), widest=220),
-        tables.chips("Verdicts", table["verdicts"]),
-        tables.words("Outcome", table["outcome"], widest=380),
-        tables.number("Incident", table["incident"], "%d"),
+        column.instants("Started", table["started_at"]),
+        column.words("Command", table["kind"]),
+        column.words("Testbed", table["testbed"]),
+        column.words("Before", table["before"].map(short_hashes)),
+        column.words("After", table["after"].map(short_hashes)),
+        column.chips("Verdicts", table["verdicts"].str.join(" ")),
+        column.words("Outcome", table["outcome"]),
+        column.number("Incident", table["incident"], "{:.0f}"),
     ]
     if (row := tables.clicked("experiments", columns, rows=18)) is not None:
         open_page(Page.EXPERIMENTS, id=table["id"].iloc[row])
@@ -89,18 +91,14 @@ def _bisection(experiment: Experiment) -> None:
         f"{counted(len(experiment.trials), 'trial')} among {searched}. Click a row for its search."
     )
     with text.heading("Culprits", below):
-        tables.download(f"bisect-{experiment.short_id}", bisect_table([experiment]))
+        downloads.offer(f"bisect-{experiment.short_id}", bisect_table([experiment]))
     ids = [each.difference.benchmark.id for each in culprits]
     columns = [
-        tables.chips("Verdict", pd.Series([[each.verdict.value] for each in culprits])),
-        tables.words("Benchmark", pd.Series(ids), widest=360),
-        tables.words(
-            "First bad", pd.Series([c.first_bad and c.first_bad.name for c in culprits]), 340
-        ),
-        tables.words(
-            "Last good", pd.Series([c.last_good and c.last_good.name for c in culprits]), 240
-        ),
-        tables.words("Change", pd.Series([size_phrase(each.difference) for each in culprits])),
+        column.chips("Verdict", pd.Series([each.verdict.value for each in culprits])),
+        column.words("Benchmark", pd.Series(ids)),
+        column.words("First bad", pd.Series([c.first_bad and c.first_bad.name for c in culprits])),
+        column.words("Last good", pd.Series([c.last_good and c.last_good.name for c in culprits])),
+        column.words("Change", pd.Series([size_phrase(each.difference) for each in culprits])),
     ]
     culprit = culprits[tables.pick("culprits", columns, {"benchmark": ids}, rows=6) or 0]
     if culprit.note:
@@ -121,11 +119,11 @@ def _differences(experiment: Experiment) -> None:
     many = len(set(table["benchmark"])) > MOST_INTERVALS
     below = f"Each with its 95% interval{f'; the chart has the first {MOST_INTERVALS}' * many}."
     with text.heading("From end to end" if experiment.is_bisection else "Benchmarks", below):
-        table = tables.matching(table, "benchmark", url.search("Search benchmarks"))
-        tables.download(name, ab_table(experiment).loc[table.index])
-        tables.download_file(f"{name}.md", lambda: experiment_markdown(experiment), "Markdown")
+        table = tables.search("benchmarks", table, "benchmark", "verdict", "shown_metric", "reason")
+        markdown = partial(experiment_markdown, experiment, only=table.index.tolist())
+        downloads.offer(name, ab_table(experiment).loc[table.index], markdown)
     draw_counts(count_benchmarks(experiment.differences))
     if chart := intervals_chart(table):
         chart.draw()
-    reasons = tables.words("Reason", table["reason"], widest=420)
+    reasons = column.words("Reason", table["reason"])
     tables.show("differences", [*columns_of(table, several=False), reasons], rows=12)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import downloads, pickers, text, url
 from opwatch.dashboard.charts.series import series_chart
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.text import Tile
-from opwatch.dashboard.views.point import clickable, draw_point
+from opwatch.dashboard.views.point import asked_point, clickable, draw_point
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
 from opwatch.history.series import leading_benchmark, read_series
@@ -27,7 +27,7 @@ from opwatch.model.metric import (
     in_order,
 )
 from opwatch.model.result import Status
-from opwatch.model.series import Series
+from opwatch.model.series import Series, SeriesPoint
 from opwatch.model.units import change_between, counted, format_value
 
 _MOST_LINKS = 4
@@ -78,27 +78,25 @@ def draw(visit: Visit) -> None:
             table = tabulate(visit.history.measured, runs, globs)
             return table[table["benchmark"].isin(globs)]
 
-        tables.download("history", as_exported)
+        downloads.offer("history", as_exported)
     if not first.points:
         text.nothing_here(
             "It has only run on branches that are not tracked.", "Compare takes those."
         )
         return
     shown = [_read(visit, origin, name, metric) for metric in views[show].metrics]
-    asked = pickers.asked_run(visit, origin)
-    points = [point for point in first.points if asked and point.stored.key == asked.key]
-    nights = [point for point in first.points if not point.stored.run.remeasured]
-    chosen = (points or nights or first.points)[-1]
+    nights = [point for point in shown[0].points if not point.stored.run.remeasured]
+    chosen = asked_point(visit, shown[0]) or (nights or shown[0].points)[-1]
     left, right = st.columns([5, 2], gap="medium")
     with left:
         _totals(shown, show == _BANDWIDTH)
-        _charts(shown, chosen.stored.run.id, show == _BANDWIDTH)
+        _charts(shown, chosen, show == _BANDWIDTH)
         _incidents(shown)
     with right:
-        draw_point(visit, chosen, shown[0].metric, wide=False)
+        draw_point(visit, shown[0], chosen, wide=False)
 
 
-def _charts(shown: Sequence[Series], chosen: str, as_bandwidth: bool) -> None:
+def _charts(shown: Sequence[Series], chosen: SeriesPoint, as_bandwidth: bool) -> None:
     for series, height in zip(shown, (300, 230) if shown[1:] else (400,), strict=True):
         label = pickers.metric_label(series.metric, series.testbed)
         if as_bandwidth:
@@ -117,8 +115,12 @@ def _views(series: Series) -> dict[str, _View]:
     times = [metric for metric in measured if metric in CALL_TIMES]
     views = {}
     if times:
-        views[_TIME] = _View("Time", [metric for metric in times if metric != WALL] or times)
-        if WALL in times[1:] and not series.testbed.is_cpu:
+        # A link may name the view of the times by one of them.
+        named = url.get("show") if url.get("show") in (DEVICE.name, HOST.name, WALL.name) else None
+        apart = WALL in times[1:] and not series.testbed.is_cpu
+        name = named if named and not (apart and named == WALL.name) else _TIME
+        views[name] = _View("Time", [metric for metric in times if metric != WALL] or times)
+        if apart:
             views[WALL.name] = _View("Wall time", [WALL])
         if times[0] != HOST and any(r.work_bytes and times[0] in r.values for r in results):
             views[_BANDWIDTH] = _View("Bandwidth", times[:1])
@@ -135,8 +137,7 @@ def _choose(views: Mapping[str, _View]) -> str:
     if all(metric.name in BUILT_IN for view in views.values() for metric in view.metrics):
         return url.switch("Show", "show", labels)
     # A button's label is read as Markdown, which a user's own name for a metric must not be.
-    show = url.get("show") or ""
-    show = show if show in labels else next(iter(labels))
+    show = url.one_of("show", labels, noun="metric")
     url.select("Metric", "show", labels, show, width=240)
     return show
 

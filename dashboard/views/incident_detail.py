@@ -1,17 +1,17 @@
 """Incident: what got slower, why, and what do we do about it?"""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.charts.profiles import waterfall
 from opwatch.dashboard.charts.series import peers_chart, series_chart
-from opwatch.dashboard.look import BLUE
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.views import decisions, incident_list
-from opwatch.dashboard.views.point import clickable, draw_point
+from opwatch.dashboard.views.point import asked_point, clickable, draw_point
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
 from opwatch.history.series import read_series
@@ -20,7 +20,7 @@ from opwatch.model.errors import BadInput
 from opwatch.model.finding import Finding
 from opwatch.model.headline import story
 from opwatch.model.incident import IncidentDetail
-from opwatch.model.metric import DEVICE, HOST, in_order
+from opwatch.model.metric import DEVICE, in_order
 from opwatch.reports.tables.affected import affected_table, kernels_before_and_after
 from opwatch.reports.tables.series import around_event
 from opwatch.reports.text.check import incident_markdown
@@ -86,31 +86,32 @@ def _benchmarks(visit: Visit, detail: IncidentDetail, origin: Origin) -> Finding
     number = detail.incident.number
     every = visit.read(origin.testbed, affected_table, visit.history, detail.incident)
     with text.heading("Benchmarks", "The worst first. Click one for its charts."):
-        table = tables.matching(every, "benchmark", url.search("Search benchmarks"))
+        table = tables.search("benchmarks", every, "benchmark", "metric", "state", "reason")
 
         def as_exported() -> pd.DataFrame:
             exported = findings_table(visit.history.incidents, visit.history.runs, incident=number)
-            return exported[exported["benchmark"].isin(table["benchmark"])]
+            keys = pd.MultiIndex.from_frame(exported[["benchmark", "metric"]].fillna(""))
+            return exported[keys.isin(pd.MultiIndex.from_frame(table[["benchmark", "metric"]]))]
 
-        tables.download(f"incident-{number}", as_exported)
-        tables.download_file(f"incident-{number}.md", lambda: incident_markdown(detail), "Markdown")
+        markdown = partial(incident_markdown, detail, table["finding"].tolist())
+        downloads.offer(f"incident-{number}", as_exported, markdown)
     labels = {
         m.name: pickers.metric_label(m, origin.testbed) for m in visit.history.measured.metrics()
     }
     columns = [
-        tables.words("Benchmark", table["benchmark"], widest=600),
-        tables.words("Metric", table["metric"].map(labels)),
-        tables.sparklines("Last 30 runs", table["recent"], BLUE),
-        tables.amounts("Before", table["before"], table["unit"]),
-        tables.amounts("After", table["after"], table["unit"], like=table["before"]),
-        tables.percent("Change", table["change"] * 100, signed=True),
-        tables.times("Time lost", table["lost_s"]),
-        tables.words("Reason", table["reason"], widest=520),
+        column.words("Benchmark", table["benchmark"]),
+        column.words("Metric", table["metric"].map(labels)),
+        column.sparklines("Last 30 runs", table["recent"]),
+        column.amounts("Before", table["before"], table["unit"]),
+        column.amounts("After", table["after"], table["unit"]),
+        column.percent("Change", table["change"] * 100, signed=True),
+        column.times("Time lost", table["lost_s"]),
+        column.words("Reason", table["reason"]),
     ]
     if every["state"].nunique() > 1:
-        columns.insert(1, tables.chips("State", table["state"].map(lambda state: [state])))
+        columns.insert(1, column.chips("State", table["state"]))
     ids = {"benchmark": table["benchmark"].tolist(), "metric": table["metric"].tolist()}
-    row = tables.pick("benchmarks", columns, ids, rows=8)
+    row = tables.pick("benchmarks", columns, ids, rows=8, clears=["run"])
     return None if row is None else table["finding"].iloc[row]
 
 
@@ -122,14 +123,13 @@ def _one_benchmark(visit: Visit, detail: IncidentDetail, origin: Origin, finding
         series = visit.read(testbed, read_series, visit.history, origin, name, measured[0])
     label = pickers.metric_label(series.metric, testbed)
     with text.heading(name, "Click a point for its samples, telemetry and environment."):
-        show = None if series.metric in (DEVICE, HOST) else series.metric.name
-        where = pickers.origin_parameters(visit, origin)
-        link(Page.HISTORY, "History", benchmark=name, show=show, **where)
+        pickers.history_link(visit, origin, name, series.metric.name, "History")
     peers = [replace(origin, testbed=peer.testbed) for peer in detail.peers[:_MOST_PEERS]]
     left, right = st.columns(2, gap="large") if peers else (st.container(), None)
+    point = asked_point(visit, series)
     if series.points:
         with left:
-            clickable(series_chart(series, label, url.get("run"), height=300), series)
+            clickable(series_chart(series, label, point, height=300), series)
     if right is not None:
         times = visit.read(
             None,
@@ -145,9 +145,8 @@ def _one_benchmark(visit: Visit, detail: IncidentDetail, origin: Origin, finding
                 peers_chart(
                     times, str(testbed), label, series.metric.unit, finding.first_bad_at
                 ).draw()
-    for point in series.points:
-        if point.stored.run.id == url.get("run"):
-            draw_point(visit, point, series.metric, wide=True)
+    if point:
+        draw_point(visit, series, point, wide=True)
     _kernels(visit, origin, finding)
 
 
@@ -159,14 +158,13 @@ def _kernels(visit: Visit, origin: Origin, finding: Finding) -> None:
     if table.empty:
         return
     with text.heading("Its kernels, before and after", "For one call."):
-        tables.download("kernels", table)
-    both_s = pd.concat([table["before_us"], table["after_us"]]) / 1e6
+        downloads.offer("kernels", table)
     columns = [
-        tables.words("Kernel", table["kernel"], widest=620),
-        tables.chips("Change", table["change"].map(lambda change: [change] if change else [])),
-        tables.times("Before", table["before_us"] / 1e6, like=both_s),
-        tables.times("After", table["after_us"] / 1e6, like=both_s),
-        tables.words("Launch before", table["launch_before"]),
-        tables.words("Launch after", table["launch_after"]),
+        column.words("Kernel", table["kernel"]),
+        column.chips("Change", table["change"]),
+        column.times("Before", table["before_us"] / 1e6),
+        column.times("After", table["after_us"] / 1e6),
+        column.words("Launch before", table["launch_before"]),
+        column.words("Launch after", table["launch_after"]),
     ]
     tables.show("kernels", columns, rows=6)

@@ -1,20 +1,21 @@
 """Incidents in brief: as cards, and as a table of them all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import tables, text, url
+from opwatch.dashboard import column, downloads, tables, text
 from opwatch.dashboard.pages import Page, link, open_page
 from opwatch.dashboard.views.decisions import PAST
 from opwatch.dashboard.visit import Visit
+from opwatch.history.runs import Origin
 from opwatch.history.tables.findings import findings_table, incidents_table
 from opwatch.model import headline
 from opwatch.model.finding import Kind, State
 from opwatch.model.incident import Incident
 from opwatch.model.run import OWN_SOURCE, place_name
-from opwatch.model.units import format_time
+from opwatch.model.units import format_time, shortened, some_of
 
 _KIND_TONES: dict[Kind, text.Tone] = {
     Kind.BROKEN: "bad",
@@ -26,20 +27,21 @@ _STATE_TONES: dict[State, text.Tone] = {State.SUSPECT: "warn", State.RECOVERED: 
 
 
 def pills(incident: Incident) -> text.Html:
-    tone = _KIND_TONES[incident.kind] if incident.state.is_open else "plain"
-    marks = [
-        text.pill(incident.kind.capitalize(), tone),
-        text.pill(incident.state.capitalize(), _STATE_TONES.get(incident.state, "plain")),
-    ]
+    return text.join(text.pill(*mark) for mark in _marks(incident))
+
+
+def _marks(incident: Incident) -> Iterator[tuple[str, text.Tone]]:
+    stands = incident.state.is_open and not (incident.is_settled or incident.retired)
+    yield incident.kind.capitalize(), _KIND_TONES[incident.kind] if stands else "plain"
+    yield incident.state.capitalize(), _STATE_TONES.get(incident.state, "plain")
     if incident.decision:
-        marks.append(text.pill(PAST[incident.decision.choice], "info"))
+        yield PAST[incident.decision.choice], "info"
     if incident.outgrown or incident.unseen:
-        marks.append(text.pill("Has grown since", "warn"))
+        yield "Has grown since", "warn"
     if incident.summary.worst.advisory:
-        marks.append(text.pill("Advisory"))
+        yield "Advisory", "plain"
     if incident.is_preview:
-        marks.append(text.pill("Preview", "warn"))
-    return text.join(marks)
+        yield "Preview", "warn"
 
 
 def particulars(incident: Incident) -> text.Html:
@@ -49,9 +51,14 @@ def particulars(incident: Incident) -> text.Html:
     return text.dotted(
         text.tag("b", place_name(incident.testbed, incident.workload)),
         "" if incident.source == OWN_SOURCE else incident.source,
+        _ops(incident),
         lost and f"{lost} {'lost' if summary.lost_s > 0 else 'won'} in each {span}",
         "simulated" if summary.simulated else "",
     )
+
+
+def _ops(incident: Incident) -> str:
+    return some_of([shortened(op, 40) for op in incident.summary.ops], most=3)
 
 
 def cause(incident: Incident) -> text.Html:
@@ -79,40 +86,46 @@ def cards(incidents: Sequence[Incident], most: int, group: str) -> None:
 
 
 def draw(visit: Visit) -> None:
-    every = incidents_table(visit.history.incidents.ranked())
+    incidents = visit.history.incidents
+    ranked = incidents.ranked()
     top = text.title_row()
     with top.words:
-        text.title("Incidents", "Findings that began together. Open ones first, by time lost.")
-    if every.empty:
+        text.title("Incidents", "Open ones first, by time lost. Click one to open it.")
+    if not ranked:
         text.nothing_here(
             "Nothing has stepped, broken or gone missing so far.",
             "It takes six runs on a testbed to confirm a step. Have cron add one each night:",
             "opwatch nightly",
         )
         return
+    exported = incidents_table(ranked).assign(
+        ops=[" ".join(one.summary.ops) for one in ranked],
+        url=[incidents.url(one.number) for one in ranked],
+    )
+    every = exported.assign(
+        place=[str(Origin.of(one)) for one in ranked],
+        marks=[" ".join(label for label, _ in _marks(one)) for one in ranked],
+    )
     with top.controls:
-        searched = every["testbed"].astype(str) + " " + every["story"] + " " + every["cause"]
-        table = tables.matching(
-            every.assign(words=searched), "words", url.search("Search incidents")
-        )
-        tables.download("incidents", table.drop(columns="words"))
-        tables.download(
-            "findings",
-            lambda: findings_table(visit.history.incidents, visit.history.runs),
-            "All findings",
-        )
-    marks = [
-        [word for word in (kind, state, decision) if word]
-        for kind, state, decision in table[["kind", "state", "decision"]].fillna("").to_numpy()
-    ]
+        searched = ("marks", "decision", "note", "place", "ops", "story", "cause")
+        table = tables.search("incidents", every, *searched)
+
+        def findings() -> pd.DataFrame:
+            found = findings_table(incidents, visit.history.runs)
+            return found[found["incident"].isin(table["incident"])]
+
+        downloads.offer("incidents", table[exported.columns], others={"Findings": findings})
+    shown = pd.Series(ranked, dtype=object)[table.index]
     columns = [
-        tables.number("No.", table["incident"], "%d"),
-        tables.chips("State", pd.Series(marks, table.index, dtype=object)),
-        tables.words("Testbed", table["testbed"], widest=130),
-        tables.times("Time lost", table["lost_us"].astype(float) / 1e6),
-        tables.words("Story", table["story"], widest=560),
-        tables.words("Cause", table["cause"], widest=260),
+        column.number("No.", table["incident"], "{:.0f}"),
+        column.Column(
+            "State", shown.map(pills), lambda marks: text.tag("div", text.Html(marks), style="long")
+        ),
+        column.words("Testbed", table["place"]),
+        column.words("Ops", shown.map(_ops)),
+        column.times("Time lost", table["lost_us"].astype(float) / 1e6),
+        column.words("Story", table["story"]),
+        column.words("Cause", table["cause"]),
     ]
-    if (row := tables.clicked("incidents", columns, rows=18)) is not None:
+    if (row := tables.clicked("incidents", columns, rows=100)) is not None:
         open_page(Page.INCIDENT, number=str(table["incident"].iloc[row]))
-    st.caption("Click an incident to open it.")

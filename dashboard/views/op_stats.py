@@ -3,7 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.charts import ops
 from opwatch.dashboard.charts.spec import metric_colour
 from opwatch.dashboard.pages import Page, link
@@ -11,12 +11,14 @@ from opwatch.dashboard.text import Tile
 from opwatch.dashboard.views import results
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
-from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, WALL, Metric
+from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, WALL, Metric, in_order
+from opwatch.model.profile import PROFILE_SOURCES
+from opwatch.model.rules import NO_RULES
 from opwatch.model.stored import StoredRun
-from opwatch.model.units import counted, format_time
+from opwatch.model.units import counted, format_time, format_value
 from opwatch.reports.tables.cases import short_axes
 from opwatch.reports.tables.kernels import kernels_table, why_no_kernels
-from opwatch.reports.tables.op_stats import OpStats, op_stats
+from opwatch.reports.tables.op_stats import OpStats, broken_line, op_stats
 
 
 def draw(visit: Visit) -> None:
@@ -24,6 +26,8 @@ def draw(visit: Visit) -> None:
     with top.controls:
         origin = pickers.pick_origin(visit, clears=["op", "benchmark", "by"])
         stored = pickers.pick_run(visit, origin)
+        if origin.source in PROFILE_SOURCES:
+            link(Page.PROFILES, "What changed", run=stored.run.id)
     with top.words:
         text.title("Op stats", pickers.run_line(stored))
     stats = visit.read(origin.testbed, op_stats, visit.history, stored)
@@ -37,8 +41,14 @@ def draw(visit: Visit) -> None:
         text.nothing_here("No result of this run has a time.", f"Its page under Runs {there}.")
         link(Page.RUNS, "This run", run=stored.run.id)
         return
-    if DEVICE in labels:
+    # Wall time is shown only where it is all that an op has.
+    if (
+        DEVICE in labels
+        and not stats.table["total_wall_us"][stats.table["total_device_us"].isna()].any()
+    ):
         labels.pop(WALL, None)
+    if broken := broken_line(stats):
+        text.notice("Broken.", broken, "bad")
     _totals(stats, labels)
     left, right = st.columns(2, gap="large")
     with left:
@@ -79,8 +89,10 @@ def _top_ops(stats: OpStats, labels: dict[Metric, str]) -> None:
     with row.controls:
         by = BUILT_IN[url.switch("By", "by", {m.name: m.name.capitalize() for m in labels})]
     with row.words:
-        text.heading("Top ops", f"Each with its share of {_lower(labels[by])}.")
-    ops.top_ops(stats.table, labels, by).draw()
+        count = int(stats.table[f"total_{by}_us"].count())
+        which = f"The {ops.TOP_OPS} largest of {count:,}" if count > ops.TOP_OPS else "All"
+        text.heading("Top ops", f"{which}, by {_lower(labels[by])}.")
+    ops.top_ops(stats.table, by, labels[by]).draw()
 
 
 def _second_chart(stats: OpStats) -> None:
@@ -97,7 +109,7 @@ def _second_chart(stats: OpStats) -> None:
         shown = url.switch("Chart", "chart", labels)
     with row.words:
         if shown == "host":
-            text.heading("Device against host", "Above the line, the host is the limit.")
+            text.heading("Device against host", "Above the line, the host takes longer.")
         else:
             measured = stats.ceilings.copy_bytes_per_s > 0 and stats.ceilings.gemm_flops_per_s > 0
             roof = "The roof is this run's copy and GEMM." if measured else "No roof was measured."
@@ -106,26 +118,33 @@ def _second_chart(stats: OpStats) -> None:
         ops.device_against_host(paired) if shown == "host" else ops.roofline(placed, stats.ceilings)
     )
     chart.draw()
-    if len(offered[shown][1]) > ops.MOST_POINTS:
-        st.caption(f"The {ops.MOST_POINTS} with the most time.")
+    known, total = len(offered[shown][1]), len(stats.table if shown == "host" else stats.counted)
+    if (drawn := min(known, ops.MOST_POINTS)) < total:
+        what, having = ("ops", "both times") if shown == "host" else ("benchmarks", "known work")
+        largest = f"those with the most time, of {known:,}" if drawn < known else "those"
+        st.caption(f"{drawn:,} of {total:,} {what} are drawn: {largest} that have {having}.")
 
 
 def _ops_table(stats: OpStats, labels: dict[Metric, str]) -> str | None:
     with text.heading("All ops", "Click an op for its benchmarks and kernels."):
-        table = tables.matching(stats.table, "op", url.search("Search ops"))
-        tables.download("stats", table)
-    columns = [tables.words("Op", table["op"], widest=400), tables.number("Calls", table["calls"])]
+        table = tables.search("ops", stats.with_broken(), "op", "bound")
+        downloads.offer("stats", table)
+    columns = [column.words("Op", table["op"]), column.number("Calls", table["calls"])]
     for metric, label in labels.items():
-        columns.append(tables.times(label, table[f"total_{metric}_us"] / 1e6))
+        columns.append(column.times(label, table[f"total_{metric}_us"] / 1e6))
         if metric != WALL:
             share = "Share" if metric == DEVICE else "Host share"
-            columns.append(tables.share(share, table[f"{metric}_pct"], metric_colour(metric)))
+            columns.append(column.share(share, table[f"{metric}_pct"], metric_colour(metric)))
         if metric == DEVICE:
-            columns.append(tables.percent("Cumulative", table["cumulative_device_pct"]))
+            columns.append(column.percent("Cumulative", table["cumulative_device_pct"]))
     columns += [
-        tables.rate("Bandwidth", table["bandwidth_gbps"]),
-        tables.words("Bound", table["bound"]),
+        column.rate("Bandwidth", table["bandwidth_gbps"]),
+        column.words("Bound", table["bound"]),
     ]
+    if "broken" in table:
+        columns.append(
+            column.Column("Results", table["broken"], lambda n: text.pill(f"{n:,} broken", "bad"))
+        )
     row = tables.pick("ops", columns, {"op": table["op"].tolist()}, clears=["benchmark"])
     return None if row is None else str(table["op"].iloc[row])
 
@@ -135,17 +154,24 @@ def _one_op(visit: Visit, stored: StoredRun, op: str) -> None:
     own = every[every["op"] == op]
     with text.heading(op, f"{counted(len(own), 'benchmark')} in this run. Times are for one call."):
         to_history = st.empty()
-        tables.download("results", own)
+        downloads.offer("results", own)
     columns = [
-        tables.words("Case", own["params"].map(short_axes), widest=340),
-        tables.words("Variant", own["variant"], widest=300),
+        column.words("Case", own["params"].map(short_axes)),
+        column.words("Variant", own["variant"]),
         *results.figures(own, stored.run.testbed),
     ]
     ids = own["benchmark"].tolist()
     benchmark = ids[tables.pick("benchmarks", columns, {"benchmark": ids}, rows=8) or 0]
     with to_history:
-        where = pickers.origin_parameters(visit, Origin.of(stored))
-        link(Page.HISTORY, "Its history", benchmark=benchmark, **where)
+        pickers.history_link(visit, Origin.of(stored), benchmark)
+    (result,) = visit.history.measured.look_up(stored, [benchmark], rules=NO_RULES).values()
+    if others := [metric for metric in in_order(result.values) if metric not in CALL_TIMES]:
+        text.facts(
+            {
+                pickers.metric_label(m, stored.run.testbed): format_value(result.values[m], m.unit)
+                for m in others
+            }
+        )
     kernels = kernels_table(visit.history, stored, [benchmark])
     if kernels.empty:
         reason = why_no_kernels(stored) if stored.run.testbed.is_cpu or stored.notes else ""
@@ -155,16 +181,16 @@ def _one_op(visit: Visit, stored: StoredRun, op: str) -> None:
 
 
 def _kernels(kernels: pd.DataFrame) -> None:
-    with text.heading("Its kernels", "Double-click a name to see all of it."):
-        tables.download("kernels", kernels)
+    with text.heading("Its kernels"):
+        downloads.offer("kernels", kernels)
     columns = [
-        tables.words("Kernel", kernels["kernel"], widest=660),
-        tables.number("Launches", kernels["launches"]),
-        tables.times("Total", kernels["total_us"] / 1e6),
-        tables.times("Mean", kernels["mean_us"] / 1e6),
-        tables.words("Grid", kernels["grid"]),
-        tables.words("Block", kernels["block"]),
-        tables.number("Registers", kernels["registers"]),
-        tables.number("Shared memory", kernels["shared_bytes"], "%,d B"),
+        column.words("Kernel", kernels["kernel"]),
+        column.number("Launches", kernels["launches"]),
+        column.times("Total", kernels["total_us"] / 1e6),
+        column.times("Mean", kernels["mean_us"] / 1e6),
+        column.words("Grid", kernels["grid"]),
+        column.words("Block", kernels["block"]),
+        column.number("Registers", kernels["registers"]),
+        column.number("Shared memory", kernels["shared_bytes"], "{:,} B"),
     ]
     tables.show("kernels", columns, rows=8)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from opwatch.dashboard import tables, text
+from opwatch.dashboard import column, downloads, tables, text
 from opwatch.dashboard.pages import Page, link, open_page
 from opwatch.dashboard.views.incident_list import cards
 from opwatch.dashboard.visit import Visit
@@ -59,17 +59,17 @@ def _age(when: datetime) -> str:
 def _testbeds(found: Check) -> None:
     table = testbeds_table(found.health, found.open)
     with text.heading("Testbeds", "Click one for its runs."):
-        tables.download("testbeds", table)
+        downloads.offer("testbeds", table)
     columns = [
-        tables.words("Testbed", table["testbed"], widest=220),
-        tables.words("Device", table["gpu"], widest=260),
-        tables.chips("Health", table["health"].str.split()),
-        tables.number("Open incidents", table["open_incidents"]),
-        tables.instants("Last run", table["started_at"]),
-        tables.number("OK results", table["ok"]),
-        tables.words("cuDNN", table["cudnn"]),
-        tables.words("CUDA", table["cuda"]),
-        tables.words("Driver", table["driver"]),
+        column.words("Testbed", table["testbed"]),
+        column.words("Device", table["gpu"]),
+        column.chips("Health", table["health"]),
+        column.number("Open incidents", table["open_incidents"]),
+        column.instants("Last run", table["started_at"]),
+        column.number("OK results", table["ok"]),
+        column.words("cuDNN", table["cudnn"]),
+        column.words("CUDA", table["cuda"]),
+        column.words("Driver", table["driver"]),
     ]
     if (row := tables.clicked("testbeds", columns)) is not None:
         open_page(Page.RUNS, testbed=table["testbed"].iloc[row], gpu=table["gpu"].iloc[row])
@@ -84,15 +84,15 @@ def _flaky(visit: Visit, found: Check) -> None:
     with text.heading(
         "Flaky benchmarks", "Silence about these does not mean health. Click one for its history."
     ):
-        tables.download("flaky", table)
+        downloads.offer("flaky", table)
     columns = [
-        tables.words("Benchmark", table["benchmark"], widest=600),
-        tables.words("Testbed", table["testbed"], widest=220),
-        tables.words("Workload", table["workload"], widest=220),
-        tables.words("Metric", table["metric"]),
-        tables.percent("Noise", table["noise_pct"]),
-        tables.percent("Smallest change", table["smallest_change_pct"]),
-        tables.percent("Threshold", table["threshold_pct"]),
+        column.words("Benchmark", table["benchmark"]),
+        column.words("Testbed", table["testbed"]),
+        column.words("Workload", table["workload"]),
+        column.words("Metric", table["metric"]),
+        column.percent("Noise", table["noise_pct"]),
+        column.percent("Smallest change", table["smallest_change_pct"]),
+        column.percent("Threshold", table["threshold_pct"]),
     ]
     if (row := tables.clicked("flaky", columns, rows=5)) is not None:
         chosen = table.iloc[row]

@@ -1,5 +1,7 @@
 """One point of a chart: its samples, telemetry and environment."""
 
+from itertools import accumulate
+
 import streamlit as st
 
 from opwatch.dashboard import pickers, text, url
@@ -7,6 +9,7 @@ from opwatch.dashboard.charts.series import CLICK, samples_chart
 from opwatch.dashboard.charts.spec import Chart, metric_colour
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.visit import Visit
+from opwatch.history.runs import Origin
 from opwatch.model.metric import CALL_TIMES, WALL, Metric, in_order
 from opwatch.model.result import Result, Status, Telemetry
 from opwatch.model.run import Testbed
@@ -15,25 +18,43 @@ from opwatch.model.stored import StoredRun
 from opwatch.model.units import format_instant, format_value
 
 
+def asked_point(visit: Visit, series: Series) -> SeriesPoint | None:
+    """The point of the URL's run. If that run has none, the page says so."""
+    if asked := pickers.asked_run(visit, Origin(series.testbed, series.source, series.workload)):
+        for point in series.points:
+            if point.stored.key == asked.key:
+                return point
+        url.not_found("point of run", asked.run.short_id, "in this benchmark's history")
+    return None
+
+
 def clickable(chart: Chart, series: Series) -> None:
     """A click on a point puts its run in the URL."""
-    identity = series.testbed, series.source, series.workload, series.benchmark
-    key = f"chart-{series.metric}-{hash(identity)}"
+    identity = series.testbed, series.source, series.workload, series.benchmark, series.metric
+    name = f"chart-{hash(identity)}"
+    # A chart remembers its last click, and ignores the same again. So once the URL has moved on
+    # from that click, as after Back, a new chart takes its place.
+    charts, last = st.session_state.get(name, (0, None))
+    if last not in (None, url.get("run")):
+        charts, last = st.session_state[name] = charts + 1, None
+    key = f"{name}-{charts}"
 
     def clicked() -> None:
-        points = st.session_state[key]["selection"].get(CLICK) or [{}]
-        url.change({"run": points[0].get("run")})
+        run = (st.session_state[key]["selection"].get(CLICK) or [{}])[0].get("run")
+        st.session_state[name] = charts, run
+        url.change({"run": run})
 
     chart.draw(key=key, on_select=clicked)
 
 
-def draw_point(visit: Visit, point: SeriesPoint, metric: Metric, wide: bool) -> None:
-    stored, result = point.stored, point.result
+def draw_point(visit: Visit, series: Series, point: SeriesPoint, wide: bool) -> None:
+    stored, result, metric = point.stored, point.result, series.metric
     with st.container(border=True, key="point"):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             when = text.tag("b", format_instant(stored.run.started_at))
             text.write(text.tag("p", when), text.muted(pickers.run_marks(stored)))
             link(Page.RUNS, "Run", run=stored.run.id)
+        _choose_among_repeats(series, point)
         parts = st.columns(4, gap="medium") if wide else [st.container()] * 4
         with parts[0]:
             _samples(visit, point, metric)
@@ -44,6 +65,20 @@ def draw_point(visit: Visit, point: SeriesPoint, metric: Metric, wide: bool) -> 
                 text.facts(_telemetry(result.telemetry))
         with parts[3 if result.telemetry else 2]:
             environment(stored)
+
+
+def _choose_among_repeats(series: Series, point: SeriesPoint) -> None:
+    """A night covers its re-measurements on the chart, so they are chosen here."""
+    runs = [each.stored.run for each in series.points]
+    nights = list(accumulate(not run.remeasured for run in runs))
+    own = nights[runs.index(point.stored.run)]
+    labels = {
+        run.id: f"{format_instant(run.started_at)}{', re-measured' * run.remeasured}"
+        for run, night in zip(runs, nights, strict=True)
+        if night == own
+    }
+    if len(set(labels.values())) == len(labels) > 1:
+        url.select("That night's measurements", "run", labels, point.stored.run.id, width=320)
 
 
 def environment(stored: StoredRun) -> None:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from opwatch.dashboard import tables
+from opwatch.dashboard import column
 from opwatch.dashboard.pickers import metric_label
 from opwatch.dashboard.visit import Visit
 from opwatch.history.tables.results import results_table
@@ -11,17 +11,17 @@ from opwatch.model.result import Flag, Status
 from opwatch.model.run import Testbed
 from opwatch.model.stored import StoredRun
 
-_OWN_FLAGS = frozenset(Flag)
+_MARKS = {*Flag, *Status} - {Status.OK}
 
 
 def read(visit: Visit, stored: StoredRun) -> pd.DataFrame:
     return visit.read(stored.run.testbed, results_table, visit.history.measured, [stored])
 
 
-def figures(table: pd.DataFrame, testbed: Testbed) -> list[tables.Column]:
+def figures(table: pd.DataFrame, testbed: Testbed) -> list[column.Column]:
     """The columns that follow those that name the benchmark."""
     marks = [
-        ([] if status == Status.OK else [status]) + [f for f in flags.split() if f in _OWN_FLAGS]
+        " ".join(word for word in (status, *flags.split()) if word in _MARKS)
         for status, flags in zip(table["status"].tolist(), table["flags"].tolist(), strict=True)
     ]
     # On the CPU device, wall time is the same figure again.
@@ -29,12 +29,12 @@ def figures(table: pd.DataFrame, testbed: Testbed) -> list[tables.Column]:
     metrics = [metric for metric in CALL_TIMES if not (alike and metric == WALL)]
     scale, unit = (1, "TFLOP/s") if table["tflops"].max() >= 1 else (1000, "GFLOP/s")
     return [
-        *([tables.number("Calls", table["calls"])] if (table["calls"] > 1).any() else []),
-        *(tables.times(metric_label(m, testbed), table[f"{m}_us"] / 1e6) for m in metrics),
-        tables.percent("Spread", table["noise_pct"]),
-        tables.rate("Bandwidth", table["bandwidth_gbps"]),
-        tables.percent("Of peak", table["peak_pct"]),
-        tables.number(unit, table["tflops"] * scale, "%,.3g"),
-        tables.chips("Marks", pd.Series(marks, table.index, dtype=object)),
-        tables.words("Reason", table["reason"], widest=260),
+        *([column.number("Calls", table["calls"])] if (table["calls"] > 1).any() else []),
+        *(column.times(metric_label(m, testbed), table[f"{m}_us"] / 1e6) for m in metrics),
+        column.percent("Spread", table["noise_pct"]),
+        column.rate("Bandwidth", table["bandwidth_gbps"]),
+        column.percent("Of peak", table["peak_pct"]),
+        column.rate("Arithmetic", table["tflops"] * scale, unit),
+        column.chips("Marks", pd.Series(marks, table.index, dtype=object)),
+        column.words("Reason", table["reason"]),
     ]

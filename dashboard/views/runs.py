@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.exports import results_url
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.text import Tile
@@ -15,6 +15,7 @@ from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
 from opwatch.history.tables.results import measurements_table
 from opwatch.model.metric import CALL_TIMES
+from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.result import Status
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_instant
@@ -31,14 +32,16 @@ def draw(visit: Visit) -> None:
         text.title("Runs", f"{counted(len(runs), 'run')} on {origin}, the newest first.")
     table = visit.remember(runs, runs_table)
     with top.controls:
-        tables.download("runs", table)
+        downloads.offer("runs", table)
         where = {"testbed": origin.testbed.name, "gpu": origin.gpu, "source": origin.source}
         everything = results_url(**where, workload=origin.workload)
         st.link_button("All their results", everything, icon=":material/download:")
     stored = _choose(visit, origin, runs, table.iloc[::-1])
     with text.heading(format_instant(stored.run.started_at), pickers.run_line(stored)):
         link(Page.STATS, "Op stats", run=stored.run.id)
-        _exclusion(visit, stored)
+        if stored.run.source in PROFILE_SOURCES:
+            link(Page.PROFILES, "Profile", run=stored.run.id)
+        decisions.exclusion_form(visit, stored)
     _counts(stored)
     left, right = st.columns(2, gap="large")
     with left:
@@ -58,12 +61,12 @@ def _choose(
     ids = table["run"].tolist()
     url.pin(run=wanted.run.id)
     columns = [
-        tables.instants("Started", table["started_at"]),
-        tables.words("Run", table["run"]),
-        *(tables.number(pickers.field_label(s), table[s].where(table[s] > 0)) for s in Status),
-        *(tables.words(pickers.field_label(f), table[f]) for f in ("cudnn", "cuda", "driver")),
-        tables.words("Commit", table["commit"].str[:10]),
-        tables.chips("Marks", table["flags"].str.split()),
+        column.instants("Started", table["started_at"]),
+        column.words("Run", table["run"]),
+        *(column.number(pickers.field_label(s), table[s].where(table[s] > 0)) for s in Status),
+        *(column.words(pickers.field_label(f), table[f]) for f in ("cudnn", "cuda", "driver")),
+        column.words("Commit", table["commit"].str[:10]),
+        column.chips("Marks", table["flags"]),
     ]
     default = ids.index(wanted.run.id) if wanted.run.id in ids else 0
     return newest_first[tables.pick("runs", columns, {"run": ids}, rows=8, default=default) or 0]
@@ -91,32 +94,10 @@ def _scope(visit: Visit, stored: StoredRun) -> None:
             "Filters": ", ".join(run.scope.filters),
             "Branch": run.any_branch or "",
             "Labels": ", ".join(f"{name}={value}" for name, value in run.labels.items()),
-            "Notes": " ".join(stored.notes),
+            "Notes": " ".join(stored.notes) * stored.complete,
             "Decisions": decisions.log(visit.history.decisions.about_run(stored)) or "None",
         }
     )
-
-
-def _exclusion(visit: Visit, stored: StoredRun) -> None:
-    excluding = not stored.run.excluded
-    verb = "Exclude" if excluding else "Restore"
-    if not visit.writable:
-        st.button(verb, disabled=True, help=decisions.READ_ONLY)
-        return
-    note = f"note-{stored.run.id}-{verb}"
-
-    def decide() -> None:
-        visit.history.decisions.exclude(stored, excluding, visit.who, st.session_state[note])
-        url.change({"run": stored.run.id}, reload=True)
-
-    with st.popover(verb), st.form(f"exclusion-{stored.run.id}-{verb}", border=False):
-        st.caption(
-            "An excluded run is kept, but counts toward no verdict. It can be restored at any time."
-        )
-        st.text_input("Why", key=note)
-        st.form_submit_button(
-            f"{verb} this run", type="primary", on_click=decisions.recording, args=(decide,)
-        )
 
 
 def _results(visit: Visit, stored: StoredRun) -> None:
@@ -128,38 +109,39 @@ def _results(visit: Visit, stored: StoredRun) -> None:
     views = [("all", "All"), ("metrics", "Every metric")]
     labels |= dict(views if timed or labels else reversed(views))
     with text.heading("Results"):
-        show, search = url.switch("Show", "show", labels), url.search("Search benchmarks")
+        show = url.switch("Show", "show", labels)
         if show == "metrics":
             table = visit.read(
                 stored.run.testbed, measurements_table, visit.history.measured, [stored]
             )
-        table = tables.matching(table, "benchmark", search)
+        searched = ("metric", "unit") if show == "metrics" else ("status", "reason")
+        table = tables.search("results", table, "benchmark", "flags", *searched)
         if show == "reasons":
             table = reasons_table(table)
         elif show == "not-ok":
             table = table[table["status"] != Status.OK]
-        tables.download(
+        downloads.offer(
             {"reasons": "reasons", "metrics": "measurements"}.get(show, "results"), table
         )
     if show in ("all", "metrics"):
-        names = tables.words("Benchmark", table["benchmark"], widest=600)
+        names = column.words("Benchmark", table["benchmark"])
         figures = results.figures(table, stored.run.testbed) if show == "all" else _values(table)
         tables.show("results", [names, *figures])
         return
-    columns = [tables.chips("Status", table["status"].map(lambda status: [status]))]
+    columns = [column.chips("Status", table["status"])]
     if show == "reasons":
-        columns.append(tables.number("Benchmarks", table["benchmarks"]))
-        columns.append(tables.words("Reason", table["reason"], widest=700))
-        columns.append(tables.words("Ops", table["ops"], widest=380))
+        columns.append(column.number("Benchmarks", table["benchmarks"]))
+        columns.append(column.words("Reason", table["reason"]))
+        columns.append(column.words("Ops", table["ops"]))
     else:
-        columns.append(tables.words("Benchmark", table["benchmark"], widest=760))
-        columns.append(tables.words("Reason", table["reason"], widest=420))
+        columns.append(column.words("Benchmark", table["benchmark"]))
+        columns.append(column.words("Reason", table["reason"]))
     tables.show(show, columns)
 
 
-def _values(table: pd.DataFrame) -> list[tables.Column]:
+def _values(table: pd.DataFrame) -> list[column.Column]:
     return [
-        tables.words("Metric", table["metric"]),
-        tables.amounts("Value", table["value"], table["unit"]),
-        tables.words("Better", table["better"]),
+        column.words("Metric", table["metric"]),
+        column.amounts("Value", table["value"], table["unit"]),
+        column.words("Better", table["better"]),
     ]

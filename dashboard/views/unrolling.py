@@ -3,14 +3,15 @@
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.charts import unrolling as charts
 from opwatch.dashboard.text import Tile
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
 from opwatch.model.metric import DEVICE, WALL
+from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.run import OWN_SOURCE
-from opwatch.model.units import counted
+from opwatch.model.units import BYTES, counted
 from opwatch.reports.tables.cases import short_axes
 from opwatch.reports.tables.series import environment_changes
 from opwatch.reports.tables.unrolling import UNROLLING_COLUMNS
@@ -22,13 +23,17 @@ from opwatch.reports.tables.unrolling_curves import (
 )
 
 _MOST_KERNELS = 16
+_CACHED = "Data marked cached is small enough to stay in the cache, so it can pass the ceilings."
+_ABOVE_THE_COPY = "A kernel can pass the copy ceiling if the cache serves it, or if it only reads."
 
 
 def draw(visit: Visit) -> None:
     top = text.title_row()
     with top.controls:
         origin = pickers.pick_origin(
-            visit, clears=["case", "variant"], prefer=lambda one: one.source == OWN_SOURCE
+            visit,
+            clears=["case", "variant"],
+            prefer=lambda one: (one.source == OWN_SOURCE, one.source not in PROFILE_SOURCES),
         )
         stored = pickers.pick_run(visit, origin)
     with top.words:
@@ -37,7 +42,7 @@ def draw(visit: Visit) -> None:
     if found.table["speedup"].isna().all():
         text.nothing_here(
             "This run has no kernel that was measured both with and without unrolling.",
-            "The built-in streaming ops are, as is any variant with a knob named unroll.",
+            "The built-in streaming ops are, as is anything with a knob or argument named unroll.",
             "opwatch collect -k axpy -k copy",
         )
         return
@@ -54,6 +59,7 @@ def draw(visit: Visit) -> None:
     kernels = largest[largest["variant"] == variant].sort_values("speedup", ascending=False)
     if kernels["rolled_gbps"].notna().any():
         charts.with_and_without(kernels.head(_MOST_KERNELS), ceilings, axis).draw()
+        _say_if_cached(kernels.head(_MOST_KERNELS), found)
     if len(kernels) > _MOST_KERNELS:
         st.caption(f"The {_MOST_KERNELS} that gain most, of {len(kernels)}.")
     row = _cases(found.table, variant, origin)
@@ -67,14 +73,27 @@ def draw(visit: Visit) -> None:
         text.heading("By size and factor", f"{row['kernel']}{known}")
         if len(own):
             charts.by_size(own, ceilings, axis).draw()
+            sizes = found.table[found.table["kernel"] == row["kernel"]]
+            _say_if_cached(sizes[sizes["variant"] == variant], found)
     with right:
         text.heading("The gain over time", f"{row['op']} {short_axes(row['params'])}")
         _gain(visit, origin, factors[factors["case"] == row["case"]])
 
 
+def _factor(unroll: float) -> str:
+    return "rolled" if unroll == 1 else f"unroll {unroll:.0f}"
+
+
+def _say_if_cached(drawn: pd.DataFrame, found: Unrolling) -> None:
+    if drawn["cached"].any():
+        st.caption(_CACHED)
+    elif (drawn[["rolled_gbps", "unrolled_gbps"]] > 1.02 * found.copy_gbps).any(axis=None):
+        st.caption(_ABOVE_THE_COPY)
+
+
 def _totals(largest: pd.DataFrame, found: Unrolling) -> None:
     best = largest.iloc[int(largest["speedup"].argmax())]
-    factors = largest["best_unroll"].value_counts()
+    factors = largest["fastest"].value_counts()
     peak = (
         f"of a rated {found.peak_gbps:,.0f} GB/s"
         if found.peak_gbps > 0
@@ -86,10 +105,14 @@ def _totals(largest: pd.DataFrame, found: Unrolling) -> None:
             f"{largest['speedup'].median():.2f}x",
             f"over {counted(len(largest), 'kernel')}",
         ),
-        Tile("Largest speed-up", f"{best['speedup']:.2f}x", f"{best['kernel']}, {best['variant']}"),
+        Tile(
+            "Largest speed-up",
+            f"{best['speedup']:.2f}x",
+            ", ".join(filter(None, best[["kernel", "variant"]])),
+        ),
         Tile(
             "Most often best",
-            f"unroll {factors.index[0]}",
+            _factor(factors.index[0]),
             f"in {factors.iloc[0]} of {len(largest)}",
         ),
         Tile("Copy ceiling", f"{found.copy_gbps:,.0f} GB/s" if found.copy_gbps > 0 else "", peak),
@@ -98,21 +121,23 @@ def _totals(largest: pd.DataFrame, found: Unrolling) -> None:
 
 def _cases(every: pd.DataFrame, variant: str, origin: Origin) -> "pd.Series[str] | None":
     with text.heading("Best factor for each case", "Click a case for its charts."):
-        own = every[every["variant"] == variant]
-        table = tables.matching(own, "case", url.search("Search cases"))
-        tables.download("unrolling", table[list(UNROLLING_COLUMNS)])
-        if len(own) < len(every):
-            tables.download("unrolling-all", every[list(UNROLLING_COLUMNS)], "All variants")
+        every = tables.search("cases", every, "case")
+        table = every[every["variant"] == variant]
+        exported = list(UNROLLING_COLUMNS)
+        others = {"Every variant": every[exported]} if len(table) < len(every) else None
+        downloads.offer("unrolling", table[exported], others=others)
     table = table.sort_values(["work_bytes", "speedup"], ascending=False)
     cpu = " (CPU)" if origin.testbed.is_cpu else ""
     columns = [
-        tables.words("Case", table["case"], widest=520),
-        tables.number("Bytes moved", table["work_bytes"] / 1e6, "%,.3g MB"),
-        tables.rate(f"Rolled{cpu}", table["rolled_gbps"]),
-        tables.rate(f"Unrolled{cpu}", table["unrolled_gbps"]),
-        tables.number("Best factor", table["best_unroll"]),
-        tables.number("Speed-up", table["speedup"], "%.2fx"),
-        tables.percent("Of peak", table["peak_pct"]),
+        column.words("Case", table["case"]),
+        column.amounts("Bytes moved", table["work_bytes"], BYTES),
+        column.rate(f"Rolled{cpu}", table["rolled_gbps"]),
+        column.rate(f"Unrolled{cpu}", table["unrolled_gbps"]),
+        column.number("At unroll", table["best_unroll"]),
+        column.number("Speed-up", table["speedup"], "{:.2f}x"),
+        column.Column("Best", table["fastest"], _factor),
+        column.percent("Of peak", table["peak_pct"]),
+        column.chips("Marks", table["cached"].map({True: "cached"})),
     ]
     row = tables.pick("cases", columns, {"case": table["case"].tolist()}, rows=6)
     return None if row is None else table.iloc[row]
@@ -120,9 +145,8 @@ def _cases(every: pd.DataFrame, variant: str, origin: Origin) -> "pd.Series[str]
 
 def _gain(visit: Visit, origin: Origin, factors: pd.DataFrame) -> None:
     metric = DEVICE if factors["device_s"].notna().any() else WALL
-    gains = visit.read(
-        origin.testbed, gain_history, visit.history, origin, factors["benchmark"].tolist(), metric
-    )
+    by_id = dict(zip(factors["benchmark"].tolist(), factors["unroll"].tolist(), strict=True))
+    gains = visit.read(origin.testbed, gain_history, visit.history, origin, by_id, metric)
     if len(gains) < 2:
         text.nothing_here("This takes two runs or more.", "Measure again:", "opwatch collect")
         return

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 import streamlit as st
 
-from opwatch.dashboard import pickers, tables, text, url
+from opwatch.dashboard import column, downloads, pickers, tables, text, url
 from opwatch.dashboard.charts import profiles as charts
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.text import Tile
@@ -109,7 +109,7 @@ def _breakdown(sides: dict[str, Profile]) -> None:
         text.heading("Where the step went", "Only a PyTorch trace with GPU work has a timeline.")
         return
     with text.heading("Where the step went"):
-        tables.download("breakdown", breakdown_table(profile))
+        downloads.offer("breakdown", breakdown_table(profile))
     charts.breakdowns(sides).draw()
     text.write(*map(text.muted, stories.step_lines(profile)))
     if len(profile.breakdowns) > charts.MOST_GPUS:
@@ -118,8 +118,8 @@ def _breakdown(sides: dict[str, Profile]) -> None:
 
 def _choose_op(diff: ProfileDiff) -> Move | None:
     with text.heading("All ops", "Click an op for its kernels and input shapes."):
-        table = tables.matching(moves_table(diff.ops, diff), "op", url.search("Search ops"))
-        tables.download("diff", table)
+        table = tables.search("ops", moves_table(diff.ops, diff), "op")
+        downloads.offer("diff", table)
     row = tables.pick("ops", _columns(table), {"op": table["op"].tolist()}, rows=8)
     return None if row is None else diff.ops[table.index[row]]
 
@@ -141,19 +141,19 @@ def _parts(diff: ProfileDiff, op: Move, moves: Sequence[Move], part: str, what: 
         text.heading(f"Its {what}", f"Its {diff.metric.label()} is not recorded by {what}.")
         return
     with text.heading(f"Its {what}"):
-        tables.download(part, parts_table(diff, part, [(op, own) for own in moves]))
+        downloads.offer(part, parts_table(diff, part, [(op, own) for own in moves]))
     charts.waterfall(moves, what, letters=36).draw()
 
 
-def _columns(table: pd.DataFrame) -> list[tables.Column]:
+def _columns(table: pd.DataFrame) -> list[column.Column]:
     before_s, after_s = table["total_before_us"] / 1e6, table["total_after_us"] / 1e6
     return [
-        tables.words("Op", table["op"], widest=480),
-        tables.words("Why", table["why"].map(lambda why: Why(why).label)),
-        tables.number("Calls before", table["calls_before"], "%,.6g"),
-        tables.number("Calls after", table["calls_after"], "%,.6g"),
-        tables.times("Before", before_s, like=after_s),
-        tables.times("After", after_s),
-        tables.times("Change", table["change_us"] / 1e6, like=after_s),
-        tables.percent("Share of the change", table["share_pct"]),
+        column.words("Op", table["op"]),
+        column.words("Why", table["why"].map(lambda why: Why(why).label)),
+        column.number("Calls before", table["calls_before"], "{:,.6g}"),
+        column.number("Calls after", table["calls_after"], "{:,.6g}"),
+        column.times("Before", before_s),
+        column.times("After", after_s),
+        column.times("Change", table["change_us"] / 1e6),
+        column.percent("Share of the change", table["share_pct"]),
     ]

@@ -23,7 +23,7 @@ _DRAWN = """() => {
   return all('[data-test-script-state="notRunning"] .stHtml').length
     && !all('[data-testid="stSkeleton"], [data-stale="true"]').length
     && all('[data-testid="stVegaLiteChart"]').every(chart => chart.querySelector('.marks'))
-    && all('[data-testid="stDataFrame"]').every(table => table.querySelector('canvas'));
+    && all('[class*="st-key-table-"]').every(table => table.querySelector('.listing'));
 }"""
 
 
@@ -78,8 +78,7 @@ def visit(page, url):
 
 
 def click_row(page, table, row):
-    grid = page.locator(f".st-key-table-{table} [data-testid=stDataFrame]")
-    grid.click(position={"x": 150, "y": 36 + 32 * row + 16})
+    page.locator(f".st-key-table-{table} tbody tr").nth(row).click()
 
 
 def click_point(page, index):

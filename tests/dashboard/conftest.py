@@ -9,8 +9,7 @@ import pytest
 from opwatch.demo import fill_with_demo
 from opwatch.history.history import History
 from opwatch.settings import Settings
-from tests.dashboard.browser import LAPTOP, chromium, find_chromium
-from tests.support import require
+from tests.dashboard.drawing import pages_of
 
 
 def _command(*arguments):
@@ -24,14 +23,20 @@ def demo_db(tmp_path_factory):
     db = tmp_path_factory.mktemp("demo") / "demo.db"
     with History(Settings(db=str(db))) as history:
         fill_with_demo(history)
+    with closing(sqlite3.connect(db)) as connection:  # so that the one file can be copied
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return db
 
 
 @pytest.fixture
 def own_demo_db(demo_db, tmp_path):
-    with closing(sqlite3.connect(demo_db)) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return shutil.copy(demo_db, tmp_path / "demo.db")
+
+
+@pytest.fixture
+def demo(demo_db):
+    with pages_of(demo_db) as draw:
+        yield draw
 
 
 @pytest.fixture(scope="session")
@@ -65,17 +70,3 @@ def imported_db(tmp_path_factory):
     options = ("--db", folder / "imported.db", "--config", folder / "empty.toml")
     _command("import", folder / "times.csv", "--testbed", "ci", *options)
     return folder / "imported.db"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require(find_chromium(), "Chromium on the PATH")
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def tab(browser):
-    with browser.new_context(viewport=LAPTOP) as context:
-        context.set_default_timeout(60_000)
-        yield context.new_page()

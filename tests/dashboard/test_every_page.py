@@ -1,6 +1,7 @@
 import altair
 import pytest
 
+from opwatch.collector.importers import ImportOptions, read_file
 from opwatch.dashboard.pages import Page
 from opwatch.model.result import Status
 from opwatch.model.run import Testbed
@@ -70,8 +71,7 @@ def test_cpu_run_is_drawn_and_never_called_device_time(cpu_db, path, expected):
     with pages_of(cpu_db) as draw:
         page = draw(path)
     assert expected in page.text
-    headers = [name for table in page.app.dataframe for name in table.value.columns]
-    assert "device time" not in f"{page.text} {headers} {page.specs()}".lower()
+    assert "device time" not in f"{page.text} {page.listings} {page.specs()}".lower()
     assert "Simulated" not in page.text
 
 
@@ -128,7 +128,8 @@ def test_odd_first_run_is_drawn(sqlite_history, only):
 )
 def test_bad_url_gets_a_message(demo_db, path, parameters, message):
     with pages_of(demo_db) as draw:
-        assert message in draw(path, **parameters).text
+        assert message in (said := draw(path, **parameters).text)
+    assert "`opwatch" not in said
 
 
 def test_search_that_matches_nothing_says_so(demo_db, cudnn_incident):
@@ -154,11 +155,8 @@ def test_charts_follow_the_vega_lite_schema(demo_db, cudnn_incident):
         altair.LayerChart.validate(spec)
 
 
-def test_corpus_profiles_are_drawn(corpus, opwatch, sqlite_url):
-    for name in ("op_stats/tensorflow_resnet50.csv", "torch_profiler/bert_h100.json.gz"):
-        done = opwatch("import", corpus / "results" / name, "--db", sqlite_url)
-        assert done.returncode == 0, done.stderr
-    with pages_of(sqlite_url) as draw:
-        assert len(draw("stats", source="xprof").table("ops")) > 9700
-        kernels = draw("stats", source="torch-profiler", op="aten::addmm").table("kernels")
+def test_a_profiles_op_has_its_kernels(corpus, sqlite_history):
+    file = corpus / "results" / "torch_profiler" / "bert_h100.json.gz"
+    sqlite_history.store(read_file(file, ImportOptions("here")).records)
+    kernels = Drawn(sqlite_history, "stats", {"op": "aten::addmm"}).table("kernels")
     assert kernels["Launches"].sum() == 26

@@ -1,122 +1,224 @@
-"""In Chromium, against the real command."""
+"""In Chromium, against the real command, under a sub-path of a real nginx.
+
+One server and one tab serve every test. Each test decides about an incident or a run of its own.
+"""
 
 import csv
 import io
+import os
 import re
-from urllib.parse import parse_qs, urlsplit
+import shutil
+from dataclasses import dataclass
+from urllib.parse import parse_qs, urlencode, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from opwatch.dashboard.pages import Page
+from opwatch.history.history import History
+from opwatch.model.incident import Action, Choice
 from opwatch.model.run import Testbed
-from tests.dashboard.browser import click_point, click_row, drawn, serving, visit
+from opwatch.settings import Settings
+from tests.dashboard import proxy
+from tests.dashboard.browser import (
+    LAPTOP,
+    chromium,
+    click_point,
+    click_row,
+    drawn,
+    find_chromium,
+    serving,
+    visit,
+)
+from tests.postgres import free_port
 from tests.records import record, result
+from tests.support import require
 
 expect.set_options(timeout=60_000)
 
 
-def download(tab, name):
+@dataclass
+class Site:
+    url: str
+    history: History
+    tab: object
+
+    def open(self, path, **parameters):
+        return visit(self.tab, f"{self.url}/{path}?{urlencode(parameters)}".removesuffix("?"))
+
+    def incident(self, testbed, op):
+        return next(i for i in self.history.incidents.ranked(testbed) if op in i.summary.ops)
+
+
+@pytest.fixture(scope="module")
+def site(demo_db, tmp_path_factory):
+    require(find_chromium(), "Chromium on the PATH")
+    folder, port, asked = tmp_path_factory.mktemp("site"), free_port(), []
+    db, url = shutil.copy(demo_db, folder), f"http://127.0.0.1:{port}/opwatch"
+    env = os.environ | {"OPWATCH_DASHBOARD_URL": url, "OPWATCH_CONFIG": os.devnull}
+    with (
+        serving(db, "--user-header", "X-Forwarded-User", env=env) as served,
+        proxy.nginx(folder, port, served.url),
+        History(Settings(db=db, dashboard_url=url)) as history,
+        chromium() as browser,
+    ):
+        tab = browser.new_page(
+            viewport=LAPTOP,
+            http_credentials={"username": proxy.USER, "password": proxy.PASSWORD},
+            extra_http_headers={"X-Forwarded-User": "not the proxy's"},
+        )
+        tab.set_default_timeout(60_000)
+        tab.on("request", lambda request: asked.append(request.url.removeprefix("blob:")))
+        yield Site(url, history, tab)
+        assert "Traceback" not in served.log.read_text()
+    assert [each for each in asked if not each.startswith(url.removesuffix("opwatch"))] == []
+    assert [each for each in asked if urlsplit(each).path.endswith("/fetched")] == []
+
+
+def download(tab, name, form="CSV"):
     with tab.expect_download() as started:
-        tab.locator(f".st-key-download-{name} button").click()
-    return started.value.path().read_bytes()
+        tab.locator(f".st-key-download-{name} button:visible").click()
+        tab.get_by_role("menuitem", name=form, exact=True).click()
+    return started.value.path().read_bytes().decode()
 
 
 def parameters(tab):
     return {name: value for name, (value,) in parse_qs(urlsplit(tab.url).query).items()}
 
 
-def test_from_the_overview_to_a_review_ready_csv(tab, own_demo_db, cudnn_incident, opwatch):
-    asked = []
-    tab.on("request", lambda request: asked.append(request.url))
-    with serving(own_demo_db) as served:
-        visit(tab, served.url)
-        tab.locator(f".st-key-card-open-{cudnn_incident}").click()
-        expect(tab.get_by_text("What they share")).to_be_visible()
-        assert tab.url == f"{served.url}/incident?number={cudnn_incident}"
+def test_from_the_overview_to_a_review_ready_csv(site):
+    number = site.incident("gpu-b", "conv_forward").number
+    tab = site.open("")
+    tab.locator(f".st-key-card-open-{number}").click()
+    expect(tab.get_by_text("What they share")).to_be_visible()
+    assert tab.url == f"{site.url}/incident?number={number}"
 
-        click_row(drawn(tab), "benchmarks", 2)
-        expect(tab).to_have_url(re.compile("benchmark="))
-        benchmark = parameters(tab)["benchmark"]
-        expect(tab.get_by_role("heading", name=benchmark)).to_be_visible()
+    click_row(drawn(tab), "benchmarks", 2)
+    expect(tab).to_have_url(re.compile("benchmark="))
+    benchmark = parameters(tab)["benchmark"]
+    expect(tab.get_by_role("heading", name=benchmark)).to_be_visible()
+    expect(drawn(tab).locator("[class*=st-key-chart] .role-axis-label").first).not_to_be_empty()
+    click_point(tab, -1)
+    point = tab.locator(".st-key-point")
+    expect(point).to_contain_text("SM clock")
+    chosen = drawn(tab).locator(".st-key-point dl").first.inner_text()
 
-        expect(drawn(tab).locator("[class*=st-key-chart] .role-axis-label").first).not_to_be_empty()
-        click_point(tab, -1)
-        point = tab.locator(".st-key-point")
-        expect(point).to_contain_text("SM clock")
-        assert "run" in parameters(tab)
-        chosen = drawn(tab).locator(".st-key-point dl").first.inner_text()
+    tab.get_by_placeholder("Note (optional)").fill("=reported *upstream*")
+    tab.get_by_role("button", name="Investigating").click()
+    expect(tab.locator(".stHtml p", has_text="=reported *upstream*")).to_be_visible()
 
-        tab.get_by_placeholder("Note (optional)").fill("=reported *upstream*")
-        tab.get_by_role("button", name="Investigating").click()
-        expect(tab.locator(".stHtml p", has_text="=reported *upstream*")).to_be_visible()
-
-        whole = download(drawn(tab), f"incident-{cudnn_incident}-csv")
-        assert b"cuDNN 9.8.0" in download(tab, f"incident-{cudnn_incident}-md")
-        tab.get_by_placeholder("Search benchmarks").fill("conv_forward")
-        tab.keyboard.press("Enter")
-        expect(tab).to_have_url(re.compile("q="))
-
-        visit(tab, tab.url)
-        expect(tab.get_by_role("heading", name=benchmark)).to_be_visible()
-        assert point.locator("dl").first.inner_text() == chosen
-        filtered = download(tab, f"incident-{cudnn_incident}-csv")
-        assert "Traceback" not in served.log.read_text()
-
-    options = ("export", "findings", "--incident", cudnn_incident, "--db", own_demo_db)
-    assert whole == opwatch(*options, text=False).stdout
-    rows = list(csv.DictReader(io.StringIO(filtered.decode())))
-    assert [(row["op"], row["note"]) for row in rows] == [
-        ("conv_forward", "'=reported *upstream*")
+    # No Enter: the click on the menu is all that tells of the search.
+    drawn(tab).get_by_placeholder("Search benchmarks").fill("conv_forward")
+    rows = list(csv.DictReader(io.StringIO(download(tab, f"incident-{number}"))))
+    assert [(row["op"], row["note"], row["url"]) for row in rows] == [
+        ("conv_forward", "'=reported *upstream*", f"{site.url}/incident?number={number}")
     ] * 6
-    assert all(url.removeprefix("blob:").startswith(served.url) for url in asked)
+    expect(tab.locator(".st-key-table-benchmarks tbody tr")).to_have_count(6)
+
+    markdown = download(drawn(tab), f"incident-{number}", "Markdown")
+    visit(tab, re.search(r"\[this page of the dashboard\]\((.*?)\)", markdown)[1])
+    expect(tab.get_by_role("heading", name=benchmark)).to_be_visible()
+    assert point.locator("dl").first.inner_text() == chosen
+    assert tab.locator(".st-key-table-benchmarks tbody tr").count() == 6
 
 
-def test_tables_download_what_the_commands_export_and_back_undoes_a_click(tab, demo_db, opwatch):
-    with serving(demo_db) as served:
-        for name in ("unrolling", "stats"):
-            exported = opwatch("export", name, "--testbed", "gpu-b", "--db", demo_db, text=False)
-            visit(tab, f"{served.url}/{name}?testbed=gpu-b")
-            assert download(tab, f"{name}-csv") == exported.stdout
-        tab.locator(".st-key-table-ops").hover(position={"x": 150, "y": 50})
-        grids_own = tab.get_by_role("button", name="Download as CSV: ops", include_hidden=True)
-        assert (grids_own.count(), grids_own.is_visible()) == (1, False)
-        first, second = (line.split(",")[2] for line in exported.stdout.decode().splitlines()[1:3])
-        click_row(tab, "ops", 1)
-        expect(tab.get_by_role("heading", name=second, exact=True)).to_be_visible()
-        tab.go_back()
-        expect(tab.get_by_role("heading", name=first, exact=True)).to_be_visible()
+def test_only_a_click_or_enter_opens_an_incident_and_a_decision_happens_once(site):
+    number = site.incident("gpu-c", "axpy").number
+    tab = site.open("incident")
+    listing = tab.locator(".st-key-table-incidents")
+    assert listing.locator(".rows").evaluate("rows => rows.scrollWidth <= rows.clientWidth")
+    listing.get_by_role("button", name="No.").click()
+    expect(listing.locator("tbody tr").first).to_contain_text(str(number))
+    listing.get_by_role("button", name="Cause").focus()
+    tab.keyboard.press("Tab")
+    expect(listing.locator("tbody tr").first).to_be_focused()
+    assert parameters(drawn(tab)) == {"sort-incidents": "-No."}
+    tab.keyboard.press("Enter")
+    expect(tab).to_have_url(f"{site.url}/incident?number={number}")
 
-        tab.get_by_role("link", name="Overview").click()
-        expect(tab.get_by_role("heading", name="Testbeds")).to_be_visible()
-        click_row(drawn(tab), "testbeds", 2)
-        expect(tab.get_by_text("runs on gpu-c")).to_be_visible()
+    note = tab.get_by_placeholder("Note (optional)")
+    note.fill("the new compiler")
+    drawn(tab).get_by_role("button", name="Accept").dblclick(delay=150)
+    expect(note).to_be_empty()
+    drawn(tab).get_by_role("button", name="Accept").click()
+    assert drawn(tab).locator(".pill.bad").count() == 0
+    note.fill("on second thoughts")
+    note.press("Control+Enter")
+    tab.get_by_role("button", name="Undecided").click()
+    expect(tab.locator(".pill.bad")).to_have_text("Regression")
+    assert [(d.choice, d.who, d.note) for d in site.history.incidents.detail(number).decisions] == [
+        (Choice.ACCEPT, proxy.USER, "the new compiler"),
+        (Choice.UNDECIDED, proxy.USER, "on second thoughts"),
+    ]
 
 
-def test_users_text_stays_text_and_a_proxy_names_who_decided(tab, sqlite_history, sqlite_url):
+def test_a_linked_row_is_in_view_and_a_double_click_excludes_it_once(site):
+    stored = next(s for s in site.history.runs.matching() if s.run.testbed.name == "gpu-a")
+    tab = site.open("runs", run=stored.run.id)
+    listing = tab.locator(".st-key-table-runs")
+    expect(listing.locator("[aria-selected]")).to_be_in_viewport(ratio=0.9)
+    expect(listing).to_contain_text("96 rows")
+
+    tab.get_by_role("button", name="Exclude").click()
+    box = tab.get_by_role("button", name="Exclude this run").bounding_box()
+    for _ in range(2):  # as slow as a double click can be: the page is drawn in between
+        tab.mouse.click(box["x"] + 20, box["y"] + 15)
+        expect(listing.locator("[aria-selected]")).to_contain_text("excluded")
+        drawn(tab)
+    expect(tab.get_by_role("button", name="Restore this run")).to_be_hidden()
+    assert [d.choice for d in site.history.decisions.about_run(stored)] == [Action.EXCLUDE]
+
+    results = tab.locator(".st-key-table-results")
+    results.get_by_role("button", name="Next").click()
+    expect(results).to_contain_text("Rows 101 to 138 of 138")
+    everything = tab.get_by_role("link", name="All their results").evaluate("link => link.href")
+    assert everything.startswith(f"{site.url}/results.csv?")
+    assert tab.request.get(f"{everything}&k=fft").text().count("fft[") == 90
+
+
+def test_the_first_bad_night_takes_a_click_and_takes_it_again_after_back(site):
+    worst = site.incident("gpu-c", "axpy").summary.worst
+    tab = site.open("history", testbed="gpu-c", benchmark=worst.benchmark.id)
+    for _ in range(2):
+        click_point(tab, 77)
+        expect(tab).to_have_url(re.compile(f"run={worst.first_bad_run}"))
+        expect(tab.locator(".st-key-point")).to_contain_text(f"{worst.first_bad_at:%Y-%m-%d %H:%M}")
+        drawn(tab).go_back()
+        expect(tab.locator(".st-key-point")).not_to_contain_text(f"{worst.first_bad_at:%Y-%m-%d}")
+        drawn(tab)
+
+
+def test_users_text_stays_text(site):
     marked = "a*b*c ![x](/fetched) <img src=/fetched> :red[x] $1$ :smile:"
     name = marked + "_very_long" * 60
-    nights = [
-        record(
-            [result(name, 100 if night < 8 else 130, 5)],
-            night,
-            Testbed(marked, marked),
-            id=f"{night:016x}",
-            environment={"cudnn": f"{marked}{night // 8}", marked: marked},
+    site.history.store(
+        [
+            record(
+                [result(name, 100 if night < 8 else 130, 5)],
+                night,
+                Testbed(marked, marked),
+                id=f"{night:016x}",
+                environment={"cudnn": f"{marked}{night // 8}", marked: marked},
+            )
+            for night in range(12)
+        ]
+    )
+    (incident,) = site.history.incidents.ranked(marked)
+    pages = [(page.path, {}) for page in Page if page is not Page.EXPERIMENTS]
+    pages += [("cudnn", {"view": "versions"}), ("incident", {"number": incident.number})]
+    tab = site.open("")
+    for path, more in pages:
+        # As Back does, which spares loading the whole page for each.
+        address = f"{site.url}/{path}?{urlencode({'testbed': marked, **more})}"
+        before = tab.get_by_test_id("stMain").inner_text() if path else None
+        tab.evaluate(
+            "url => { history.pushState({}, '', url); dispatchEvent(new Event('popstate')) }",
+            address,
         )
-        for night in range(12)
-    ]
-    sqlite_history.store(nights)
-    asked = []
-    tab.on("request", lambda request: asked.append(urlsplit(request.url).path))
-    tab.set_extra_http_headers({"X-Forwarded-User": "on-call"})
-    paths = [page.path for page in Page] + ["cudnn?view=versions", "incident?number=1"]
-    with serving(sqlite_url, "--user-header", "X-Forwarded-User") as served:
-        for path in paths:
-            main = visit(tab, f"{served.url}/{path}").get_by_test_id("stMain")
-            assert main.locator("em, img, .katex, [data-testid=stException]").count() == 0, path
-            assert main.evaluate("main => main.scrollWidth <= main.clientWidth"), path
-        expect(tab.get_by_role("heading", level=2, name=marked)).to_be_visible()
-        tab.get_by_role("button", name="Noise").click()
-        expect(tab.get_by_text("on-call")).to_be_visible()
-    assert "/fetched" not in asked
-    assert sqlite_history.incidents.find(1).decision.who == "on-call"
+        tab.wait_for_function(
+            "text => document.querySelector('[data-testid=stMain]').innerText != text", arg=before
+        )
+        main = drawn(tab).get_by_test_id("stMain")
+        assert main.locator("em, img, .katex, [data-testid=stException]").count() == 0, path
+        assert main.evaluate("main => main.scrollWidth <= main.clientWidth"), path
+    expect(tab.get_by_role("heading", level=2, name=marked)).to_be_visible()

@@ -23,7 +23,7 @@ HANDSHAKE = {
 @pytest.fixture(scope="module")
 def served(demo_db):
     with serving(
-        demo_db, env=os.environ | {"OPWATCH_DASHBOARD_URL": f"https://{PUBLIC}"}
+        demo_db, env=os.environ | {"OPWATCH_DASHBOARD_URL": f"https://{PUBLIC}/perf"}
     ) as server:
         yield server
 
@@ -69,9 +69,28 @@ def test_results_are_the_bytes_that_the_command_exports(served, opwatch, demo_db
     assert get(served, "/results.csv?testbed=gpu-b&since=7d&k=conv*")[1] == exported
 
 
-def test_bad_filter_names_the_cause(served):
-    status, body, _ = get(served, "/results.csv?testbed=nope")
-    assert (status, body.startswith(b"No testbed is named nope")) == (400, True)
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    {
+        "testbed=nope": "No testbed is named nope",
+        "tesbed=rig": "There is no filter tesbed",
+        "source=nope": "No source is named nope",
+        "gpu=nope": "No gpu is named nope",
+        "k=nope": "No benchmark matches nope",
+        "testbed=": "testbed is empty",
+        "testbed=gpu-a&testbed=gpu-b": "testbed is given more than once",
+        "since=soon": "since soon: give a date",
+    }.items(),
+)
+def test_bad_filter_names_the_cause(served, query, cause):
+    status, body, _ = get(served, f"/results.csv?{query}")
+    assert (status, body.decode()[: len(cause)]) == (400, cause)
+
+
+def test_a_proxy_may_pass_the_sub_path_on_or_take_it_off(served):
+    assert [get(served, f"{path}/_stcore/health")[0] for path in ("/perf", "")] == [200, 200]
+    assert get(served, "/perf")[2]["Location"] == "/perf/"
+    assert get(served, "/perf/runs/?run=1")[2]["Location"] == "/perf/runs?run=1"
 
 
 @pytest.mark.parametrize(

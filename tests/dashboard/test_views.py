@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from opwatch.dashboard.visit import Site, Visit
 from opwatch.history.health import check
 from opwatch.history.history import History
 from opwatch.model.incident import Choice
@@ -13,12 +16,6 @@ from tests.records import TOKENS, record, result
 from tests.simulation import Lab, noisy, timed
 
 CONVOLUTION = "conv_forward[dtype=float16,layout=nchw,shape=32x512x7x7]/cudnn[algorithm=heuristic]"
-
-
-@pytest.fixture
-def demo(demo_db):
-    with pages_of(demo_db) as draw:
-        yield draw
 
 
 def stepped(name="a[n=1]/library", **fields):
@@ -37,7 +34,7 @@ def test_overview_does_not_call_a_silent_testbed_fine(sqlite_history):
     sqlite_history.store([record([result("a")], night, nightly=True) for night in range(8)])
     page = Drawn(sqlite_history, "", {})
     assert "1 testbed is stale" in page.text
-    assert list(page.table("testbeds")["Health"][0]) == ["stale"]
+    assert page.table("testbeds")["Health"][0] == "stale"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +65,7 @@ def test_compare_lists_a_slower_wall_time_beside_an_unclear_device_time(sqlite_h
     Lab(sqlite_history).nights({"a": [timed(d, wall=w) for d, w in zip(device, wall, strict=True)]})
     assert sqlite_history.compare("latest~1", "latest")["verdict"].tolist() == ["slower", "unclear"]
     table = Drawn(sqlite_history, "compare", {}).table("differences")
-    assert [list(cell) for cell in table["Verdict"]] == [["slower"], ["unclear"]]
+    assert table["Verdict"].tolist() == ["slower", "unclear"]
 
 
 def test_any_metric_has_its_incident_history_and_comparison(sqlite_history):
@@ -78,9 +75,9 @@ def test_any_metric_has_its_incident_history_and_comparison(sqlite_history):
     points = Drawn(sqlite_history, "history", {}).chart("tokens_per_s of each run")["points"]
     assert points["value"].tolist() == pytest.approx(rates)
     table = Drawn(sqlite_history, "compare", {"before": "latest~5"}).table("differences")
-    assert [list(cell) for cell in table["Verdict"]] == [["worse"]]
-    values = Drawn(sqlite_history, "runs", {}).table("results")["Value"]
-    assert values.tolist() == [f"{rates[-1]:.0f} /s"]
+    assert table["Verdict"].tolist() == ["worse"]
+    (row,) = Drawn(sqlite_history, "runs", {}).rows("results")
+    assert row == f"decode tokens_per_s {rates[-1]:.0f} /s higher"
 
 
 def test_incident_tells_the_whole_story(demo, cudnn_incident):
@@ -90,7 +87,7 @@ def test_incident_tells_the_whole_story(demo, cudnn_incident):
     benchmarks = page.table("benchmarks")
     assert benchmarks["Time lost"].is_monotonic_decreasing
     assert len(benchmarks["Last 30 runs"][0]) == 30
-    assert [list(cell) for cell in page.table("kernels")["Change"]] == [["gone"], ["new"]]
+    assert page.table("kernels")["Change"].tolist() == ["gone", "new"]
     last = page.chart("The same benchmark")["points"].groupby("testbed")["change"].last()
     assert last.round(1).tolist() == [0, 0.4, 0]
 
@@ -150,7 +147,12 @@ def test_cudnn_starts_on_the_newest_version_and_names_who_is_behind(demo):
 
 def test_compare_spans_testbeds_when_the_url_names_none(demo):
     table = demo("compare", before="latest~20", after="latest").table("differences")
-    assert set(table["Testbed"]) == {"gpu-a", "gpu-b", "gpu-c"}
+    assert set(table["Testbed"]) == {
+        "gpu-a (A100-SXM4-80GB)",
+        "gpu-b (H100)",
+        "gpu-c (H100)",
+        "chat-server on gpu-c (H100), python",
+    }
 
 
 def test_new_run_shows_on_reload_but_does_not_take_over_an_open_page(history):
@@ -231,3 +233,13 @@ def test_database_that_goes_down_gives_one_message_and_comes_back():
             assert "no runs" in draw("").text
     assert "Cannot use the database" in down.text
     assert "hunter2" not in down.text
+
+
+@pytest.mark.parametrize(
+    ("header", "who"), [(None, None), ("X-User", "Zoë"), ("Other", "anonymous")]
+)
+def test_a_name_is_taken_only_from_the_header_that_was_named(header, who, monkeypatch):
+    sent = {"X-User": "Zoë".encode().decode("latin-1"), "X-Forwarded-User": "anyone"}
+    monkeypatch.setattr("streamlit.context", SimpleNamespace(headers=sent))
+    site = Site(None, writable=True, local=True, user_header=header)
+    assert Visit.who.fget(SimpleNamespace(_site=site)) == who

@@ -186,3 +186,18 @@ def test_trying_a_fix_with_the_reproducing_command_recovers_nothing(lab):
     words = lab.nights({"add": STEP}).only().explanation.repro.split()
     lab.nights({"add": [100] * 4}, first=20, branch=words[words.index("--branch") + 1])
     assert lab.verdicts() == [(Kind.REGRESSION, State.CONFIRMED)]
+
+
+def test_a_decision_is_recorded_once_and_can_be_taken_back(history):
+    triage = Lab(history).nights({"add": STEP}).history.decisions.triage
+    assert triage(1, Choice.UNDECIDED).decision is None
+    for note in ("the price of accuracy", "", "the price of accuracy"):
+        assert triage(1, Choice.ACCEPT, note=note).decision.note == "the price of accuracy"
+    incident = triage(1, Choice.UNDECIDED)
+    assert (incident.decision, incident.needs_attention()) == (None, True)
+    logged = history.incidents.detail(1).decisions
+    assert [decision.choice for decision in logged] == [Choice.ACCEPT, Choice.UNDECIDED]
+    stored = history.runs.matching()[0]
+    for _ in range(2):
+        history.decisions.exclude(stored)
+    assert len(history.decisions.about_run(stored)) == 1

@@ -1,15 +1,18 @@
 """The smaller tables behind the dashboard's pages."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from opwatch.history.comparing import compare
 from opwatch.history.runs import Origin
 from opwatch.history.tables.results import results_table
+from opwatch.model.benchmark import Benchmark
 from opwatch.model.comparison import count_verdicts
 from opwatch.model.metric import DEVICE, WALL
 from opwatch.model.result import Flag, Kernel, Status
 from opwatch.reports.tables.affected import kernels_before_and_after
-from opwatch.reports.tables.cases import short_axes
+from opwatch.reports.tables.cases import short_axes, short_names
 from opwatch.reports.tables.differences import differences_table
 from opwatch.reports.tables.reasons import reasons_table
 from opwatch.reports.tables.series import environment_changes
@@ -46,7 +49,9 @@ def test_gain_leaves_out_throttled_nights_and_those_without_a_control(sqlite_his
         record([result(ids[1], 100)], 2),
         record(map(result, ids, (120, 100, 150)), 3),
     )
-    gains = gain_history(sqlite_history, ORIGIN, ids, DEVICE)
+    gains = gain_history(
+        sqlite_history, ORIGIN, {name: Benchmark.parse(name).unroll for name in ids}, DEVICE
+    )
     assert gains["speedup"].tolist() == pytest.approx([1.5, 1.2])
     assert gains["best_unroll"].tolist() == [4, 2]
 
@@ -99,3 +104,10 @@ def test_wall_time_is_notable_only_where_nothing_else_moved(sqlite_history):
     notable = table.loc[table["notable"], ["benchmark", "metric"]].to_numpy().tolist()
     assert sorted(notable) == [["alone", "wall"], ["both", "device"]]
     assert count_verdicts(comparisons) == {"slower": 2, "same": 1}
+
+
+@given(st.sets(st.text("ab", max_size=60), max_size=8))
+def test_short_names_are_short_and_stay_apart(middles):
+    labels = short_names([f"{'x' * 30}{middle}{'y' * 30}" for middle in middles], 44).values()
+    assert len(set(labels)) == len(middles)
+    assert all(len(label) <= 48 for label in labels)

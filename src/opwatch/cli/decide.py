@@ -27,6 +27,7 @@ def triage(
 
     \b
     opwatch triage 17 accept --note 'The price of deterministic results'
+    opwatch triage 17 undecided
     """
     from opwatch.model.headline import headline
     from opwatch.reports.text.stories import decision_line
@@ -34,8 +35,7 @@ def triage(
     with open_history(db, config, previews=False) as history:
         decided = history.decisions.triage(incident, choice, note=note)
     say(headline(decided))
-    if decided.decision:
-        say(decision_line(decided.decision))
+    say(decision_line(decided.decision) if decided.decision else "It is undecided.")
 
 
 def exclude(

@@ -8,6 +8,7 @@ from hashlib import blake2b
 import numpy as np
 
 from opwatch.demo import suite
+from opwatch.demo.serving import serving_records
 from opwatch.demo.suite import HOSTS, Host, ideal_results
 from opwatch.demo.workload import workload_records
 from opwatch.model.benchmark import CONTROL_OPS
@@ -39,9 +40,11 @@ def demo_records(now: datetime | None = None) -> list[RunRecord]:
     day = ((now or datetime.now(UTC)).astimezone(UTC) - timedelta(hours=4)).date()
     last = datetime(day.year, day.month, day.day, 3, 10, tzinfo=UTC)
     records = [record for host in HOSTS for record in _host_records(host, last)]
-    nights = [r.run for r in records if r.run.testbed.name == "gpu-b" and not r.run.remeasured]
+    nights = [record.run for record in records if not record.run.remeasured]
+    on_b, on_c = ([run for run in nights if run.testbed.name == n] for n in ("gpu-b", "gpu-c"))
     upgrade = UPGRADES["gpu-b"][0]
-    return [*records, *workload_records(nights[upgrade - 1], nights[upgrade])]
+    profiles = workload_records(on_b[upgrade - 1], on_b[upgrade])
+    return [*records, *profiles, *serving_records(on_c[-30:])]
 
 
 def _host_records(host: Host, last: datetime) -> Iterator[RunRecord]:

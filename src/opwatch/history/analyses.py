@@ -26,7 +26,7 @@ from opwatch.model.run import Testbed
 from opwatch.model.stored import RunFilter, StoredRun, StoredTestbed
 
 # Raise it when the analysis would give other verdicts, and every database derives them anew.
-VERSION = 3
+VERSION = 4
 # A collector commits each result, so a run that is still arriving is analysed this seldom.
 _WHILE_ARRIVING_S = 60
 # A benchmark is still watched if it has a result this near to its testbed's last run.

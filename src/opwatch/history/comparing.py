@@ -14,7 +14,7 @@ from opwatch.analysis.comparison.sides import Side, noises_within
 from opwatch.analysis.comparison.verdicts import Judge
 from opwatch.analysis.points import Observations
 from opwatch.history.measured import Measured
-from opwatch.history.references import RunChoice, choose_runs, named_field
+from opwatch.history.references import LISTED, RunChoice, choose_runs, is_id, named_field
 from opwatch.history.runs import Origin
 from opwatch.model.comparison import Comparison
 from opwatch.model.errors import BadInput
@@ -29,6 +29,10 @@ _BRANCH_RUNS = 10
 Runs = Sequence[StoredRun]
 
 
+class DifferentGpus(BadInput):
+    """The sides are of two device models, which are compared only on request."""
+
+
 def compare(
     measured: Measured,
     before: str,
@@ -40,6 +44,7 @@ def compare(
     workload: str | None = None,
 ) -> list[Comparison]:
     """Compare each origin that both references have runs of. `globs` and `ids` narrow that."""
+    measured.runs.testbeds(testbed)  # refuses an unknown name
     old, new = (runs_by_origin(measured, side, testbed, workload) for side in (before, after))
     pairs: list[tuple[Runs, Runs]] = [(old[o], new[o]) for o in sorted(old.keys() & new.keys())]
     # `latest` is among the runs of `cudnn=9.10.2`, and must not be compared with itself.
@@ -61,10 +66,11 @@ def runs_by_origin(
     measured: Measured, reference: str, testbed: str | None, workload: str | None
 ) -> dict[Origin, list[StoredRun]]:
     found = defaultdict(list)
+    testbed = None if is_id(reference) else testbed  # an id says itself where it ran
     for stored in choose_runs(measured.runs, RunChoice(reference, testbed, workload=workload)):
         found[Origin.of(stored)].append(stored)
     if not found:
-        raise BadInput(f"No run of {workload} matches {reference}. `opwatch runs` lists them.")
+        raise BadInput(f"No run of {workload} matches {reference}.", LISTED)
     if named_field(reference) == "branch":
         return {origin: latest_commit(runs) for origin, runs in found.items()}
     return found
@@ -88,9 +94,9 @@ def _across_testbeds(
             "Two tools time one kernel differently, so they are not compared."
         )
     if first.model != second.model and not across_gpus:
-        raise BadInput(
-            f"{first} and {second} are different device models. "
-            "Give --across-gpus to compare them all the same."
+        raise DifferentGpus(
+            f"{first} and {second} are different device models.",
+            "Give --across-gpus to compare them all the same.",
         )
     return old[one], new[other]
 

@@ -63,7 +63,7 @@ class History:
         self.runs = Runs(database, self.rules)
         self.measured = Measured(database, self.runs)
         self.analyses = Analyses(database, self.measured)
-        self.incidents = Incidents(database, self.measured, self.analyses)
+        self.incidents = Incidents(database, self.measured, self.analyses, settings.dashboard_url)
         self.decisions = Decisions(database, self.runs, self.analyses, self.incidents)
         self.ledger = Ledger(database)
         self.experiments = ExperimentLog(database)

@@ -34,10 +34,17 @@ ONLY_A_PREVIEW = "Such a number is of a preview: `opwatch rules apply` stores wh
 
 
 class Incidents:
-    def __init__(self, database: Database, measured: Measured, analyses: Analyses) -> None:
+    def __init__(
+        self, database: Database, measured: Measured, analyses: Analyses, dashboard_url: str
+    ) -> None:
+        self._dashboard_url = dashboard_url
         self._database = database
         self._measured, self._analyses = measured, analyses
         self._runs, self._rules = measured.runs, measured.rules
+
+    def url(self, number: int) -> str:
+        """The address of its page."""
+        return f"{self._dashboard_url}/incident?number={number}"
 
     def ranked(
         self,

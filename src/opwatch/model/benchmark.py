@@ -93,8 +93,20 @@ class Benchmark:
 
     @property
     def unroll(self) -> int | None:
-        factor = self.knobs.get("unroll", "")
+        """It is a knob of our own ops, and an axis where another tool names it as an argument."""
+        if "unroll=" not in self.variant and "unroll=" not in self.params:
+            return None
+        factor = (self.axes | self.knobs).get("unroll", "")
         return int(factor) if factor.isdecimal() else None
+
+    def with_unroll(self, factor: int | None) -> "Benchmark":
+        """The same at another factor, or with None what all its factors have in common."""
+        axes, knobs = self.axes, self.knobs
+        holder = knobs if "unroll" in knobs else axes
+        holder["unroll"] = str(factor)
+        if factor is None:
+            del holder["unroll"]
+        return Benchmark.of(self.op, axes, self.variant_name, knobs)
 
     def matches(self, globs: Iterable[str]) -> bool:
         """Whether a glob matches the whole id, the case or the op's name."""

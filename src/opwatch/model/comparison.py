@@ -8,7 +8,7 @@ from enum import StrEnum
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.explanation import Change
 from opwatch.model.metric import Metric
-from opwatch.model.run import place_name
+from opwatch.model.run import OWN_SOURCE, place_name
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import change_between
 
@@ -31,6 +31,7 @@ class Verdict(StrEnum):
     WORSE = "worse"  # as `slower`, for a metric that is no time
     FASTER = "faster"
     BETTER = "better"
+    FIXED = "fixed"  # it was wrong or failed, and now works
     UNCLEAR = "unclear"
     MISSING = "missing"
     NEW = "new"
@@ -98,8 +99,13 @@ class Comparison:
         return old if old == new else f"{old or 'no workload'} -> {new or 'no workload'}"
 
     @property
+    def source(self) -> str:
+        return self.after[0].run.source
+
+    @property
     def place(self) -> str:
-        return place_name(self.testbed, self.workload)
+        place = place_name(self.testbed, self.workload)
+        return place if self.source == OWN_SOURCE else f"{place}, {self.source}"
 
 
 def count_benchmarks(differences: Sequence[Difference]) -> Counter[Verdict]:

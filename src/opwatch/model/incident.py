@@ -27,6 +27,7 @@ class Choice(StrEnum):
     INVESTIGATING = "investigating"
     ACCEPT = "accept"
     NOISE = "noise"
+    UNDECIDED = "undecided"  # takes back whatever was decided before
 
 
 class Action(StrEnum):
@@ -79,6 +80,7 @@ class Summary:
     drift: bool = False
     recovered_at: datetime | None = None
     simulated: bool = False
+    ops: tuple[str, ...] = ()  # of the affected benchmarks, starting with that of `worst`
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,7 @@ class Incident:
     testbed: Testbed
     source: str
     summary: Summary
-    decision: Decision | None = None  # the latest
+    decision: Decision | None = None  # the latest, unless that was taken back
     retired: bool = False  # its testbed is
     ceiling: float | None = None  # a drift was accepted as far as this median change
     unseen: int = 0  # benchmarks with a confirmed finding that the latest decision did not cover

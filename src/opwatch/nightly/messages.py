@@ -64,7 +64,7 @@ def _about_incidents(history: History, incidents: list[Incident]) -> Iterator[Me
         number = incident.number
         of = f" of {incident.workload}" if incident.workload else ""
         title = f"opwatch: incident {number}{of} on {incident.testbed.name} is {incident.state}"
-        link = f"{history.settings.dashboard_url}/incident?number={number}"
+        link = history.incidents.url(number)
         # Each undoes the other: an incident comes back when its run is restored, for one.
         confirmed, over = f"incident {number} confirmed", f"incident {number} over"
         if incident.is_open and incident.state is State.CONFIRMED:

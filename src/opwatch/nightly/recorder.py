@@ -1,7 +1,7 @@
 """Taking a live collection into the database, through an outage if need be."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -11,7 +11,7 @@ from opwatch.history.history import History, RunWriter
 from opwatch.model.errors import OpwatchError, Unavailable
 from opwatch.model.run import Event, Run
 from opwatch.model.stored import RunFilter
-from opwatch.model.units import format_instant
+from opwatch.model.units import format_instant, shortened
 from opwatch.nightly.spool import Spool
 from opwatch.settings import Settings
 
@@ -63,6 +63,7 @@ class Recorder:
         """Store each event as it comes. After an outage, raises Unavailable at the run's end."""
         with ExitStack() as stack:
             run, writer = self._begin_in_database(run)
+            stack.push(lambda _, error, __: self._note_interruption(writer, error))
             spooled = self._begin_in_spool(run, stack)
             for event in events:
                 event = run if isinstance(event, Run) else event
@@ -77,6 +78,12 @@ class Recorder:
             if spooled:
                 spooled.path.unlink()
         return run
+
+    def _note_interruption(self, writer: RunWriter | None, error: BaseException | None) -> None:
+        if writer and error:
+            with suppress(OpwatchError):
+                why = shortened(str(error), 500).removesuffix(".") or type(error).__name__
+                writer.abandon(f"It was stopped: {why}.")
 
     def _begin_in_database(self, run: Run) -> tuple[Run, RunWriter | None]:
         if not self.outage:

@@ -1,6 +1,7 @@
 """Users' text stays text, on a terminal and in Markdown."""
 
 import re
+from urllib.parse import quote
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|@")
@@ -18,3 +19,7 @@ def one_line(text: str) -> str:
 def markdown_text(text: str) -> str:
     """One line of Markdown that shows as `text`."""
     return _MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def markdown_link(words: str, url: str) -> str:
+    return f"[{markdown_text(words)}]({quote(url, safe='%/:?&=+#[]')})"

@@ -21,13 +21,15 @@ def compare_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     rows = [
         (
             *difference_row(_names(comparison) if names_suffice else comparison.testbed, d),
-            comparison.workload or None,
+            *(comparison.workload or None, comparison.source),
         )
         for comparison in comparisons
         for d in comparison.differences
     ]
-    table = pd.DataFrame(rows, columns=[*COMPARE_COLUMNS, "workload"])
-    return table[with_workload(COMPARE_COLUMNS, (each.workload for each in comparisons))]
+    columns = with_workload(COMPARE_COLUMNS, (each.workload for each in comparisons))
+    if len({each.source for each in comparisons}) > 1:
+        columns.append("source")
+    return pd.DataFrame(rows, columns=[*COMPARE_COLUMNS, "workload", "source"])[columns]
 
 
 def difference_row(testbed: str, d: Difference) -> tuple[object, ...]:

@@ -26,7 +26,7 @@ FINDING_COLUMNS = (
     *("before_us", "after_us", "change_us", "change_pct", "noise_pct", "last_good_at"),
     *("first_bad_at", "gbps_before", "gbps_after", "cudnn_before", "cudnn_after", "driver_before"),
     *("driver_after", "changed", "cause", "controls_change_pct", "decision", "note", "repro"),
-    *("before", "after", "unit"),
+    *("before", "after", "unit", "url"),
 )
 INCIDENT_COLUMNS = (
     *("incident", "kind", "state", "testbed", "gpu", "source", "first_bad_at", "affected"),
@@ -69,6 +69,7 @@ def findings_table(
     }
     rows = [
         _identity(one, f.benchmark.id)
+        | {"url": incidents.url(one.number)}
         | _finding(f, by_id[f.last_good_run], by_id[f.first_bad_run], explanation)
         for one, explanation in ((one, explanations[one.number]) for one in chosen)
         for f in findings[one.number]

@@ -15,6 +15,7 @@ from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_change, listed
 
 HEURISTIC = "heuristic"
+UNNAMED = "not recorded"  # the pick of a run that was read from a CSV
 _CASE = ["op", "params"]
 _TIMING_TYPES = {
     **dict.fromkeys([*_CASE, "benchmark", "asked", "algorithm", "status", "reason"], object),
@@ -54,7 +55,7 @@ def read_algorithms(history: History, stored: StoredRun) -> Algorithms:
     rows = [
         (
             *(r.benchmark.op, r.benchmark.params, r.benchmark.id, asked),
-            r.algorithm if asked == HEURISTIC else asked,
+            (r.algorithm or UNNAMED) if asked == HEURISTIC else asked,
             *(str(r.status), r.reason, r.device_s or r.wall_s, r.workspace_bytes),
             rules.threshold(r.benchmark, DEVICE),
         )
@@ -62,7 +63,7 @@ def read_algorithms(history: History, stored: StoredRun) -> Algorithms:
         if (asked := r.benchmark.knobs.get("algorithm")) and _is_cudnn(r)
     ]
     every = pd.DataFrame(rows, columns=list(_TIMING_TYPES), dtype=object).astype(_TIMING_TYPES)
-    every = every.dropna(subset="algorithm")
+    every = every[(every["algorithm"] != UNNAMED) | every["time_s"].notna()]
     chosen = every[every["asked"] == HEURISTIC].dropna(subset="time_s").drop_duplicates(_CASE)
     # An algorithm that ran both forced and by choice has one time, or noise would pass for a cost.
     timings = every.assign(picked=every.index.isin(chosen.index))

@@ -8,14 +8,19 @@ from opwatch.history.tables.differences import compare_table
 from opwatch.model.comparison import Comparison
 from opwatch.reports.text.differences import metric_cell
 
-_TYPES = {"comparison": int, "remedy": object, "shown_metric": object, "notable": bool}
+ADDED = {"comparison": int, "notable": bool} | dict.fromkeys(
+    ("difference", "place", "remedy", "shown_metric"), object
+)
 
 
 def differences_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
-    """`compare_table`, with `comparison` (an index), `remedy`, `shown_metric` and `notable`."""
-    more = [
-        (number, d.remedy, metric_cell(d.metric, comparison.after[0].run.testbed.is_cpu), d.notable)
-        for number, comparison in enumerate(comparisons)
-        for d in comparison.differences
-    ]
-    return compare_table(comparisons).join(pd.DataFrame(more, columns=list(_TYPES)).astype(_TYPES))
+    """`compare_table`, and the columns above. `comparison` is an index."""
+    more = []
+    for number, comparison in enumerate(comparisons):
+        place, cpu = comparison.place, comparison.after[0].run.testbed.is_cpu
+        more += [
+            (number, d.notable, d, place, d.remedy, metric_cell(d.metric, cpu))
+            for d in comparison.differences
+        ]
+    added = pd.DataFrame(more, columns=list(ADDED), dtype=object).astype(ADDED)
+    return compare_table(comparisons).join(added)

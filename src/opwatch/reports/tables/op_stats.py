@@ -11,7 +11,7 @@ from opwatch.model.profile import STEP
 from opwatch.model.result import Status
 from opwatch.model.run import OWN_SOURCE
 from opwatch.model.stored import StoredRun
-from opwatch.model.units import format_time
+from opwatch.model.units import counted, format_time, some_of
 from opwatch.reports.tables.roofline import Ceilings, bounds, ceilings
 
 STATS_COLUMNS = (
@@ -26,10 +26,21 @@ class OpStats:
     table: pd.DataFrame  # STATS_COLUMNS, the op with the most device time first
     counted: pd.DataFrame  # the measurements that it sums, each with its `bound`
     ceilings: Ceilings
+    broken: "pd.Series[int]"  # by op, how many of its results are wrong or failed
 
     def total_s(self, metric: Metric) -> float | None:
         total_us = self.table[f"total_{metric}_us"].sum(min_count=1)
         return None if pd.isna(total_us) else float(total_us) / 1e6
+
+    def with_broken(self) -> pd.DataFrame:
+        """The table, with a count of any broken results and a row for each op that has no other."""
+        if self.broken.empty:
+            return self.table
+        lacking = self.broken.index.difference(self.table["op"].tolist())
+        rows = pd.DataFrame({"op": lacking, "calls": 0})
+        table = pd.concat([self.table, rows], ignore_index=True)
+        table[["run", "testbed"]] = table[["run", "testbed"]].ffill()
+        return table.assign(broken=table["op"].map(self.broken).astype("Int64"))
 
 
 def op_stats(history: History, stored: StoredRun) -> OpStats:
@@ -39,7 +50,8 @@ def op_stats(history: History, stored: StoredRun) -> OpStats:
     if stored.run.source == OWN_SOURCE:
         counted = _default_variants(counted)
     table = _sum_by_op(counted).assign(run=stored.run.id, testbed=stored.run.testbed.name)
-    return OpStats(table[list(STATS_COLUMNS)], counted, ceilings(frame))
+    broken = frame.loc[frame["status"].isin([Status.WRONG, Status.FAILED]), "op"].value_counts()
+    return OpStats(table[list(STATS_COLUMNS)], counted, ceilings(frame), broken)
 
 
 def for_people(table: pd.DataFrame) -> pd.DataFrame:
@@ -75,6 +87,7 @@ def summary(stats: OpStats, stored: StoredRun) -> list[str]:
         if (total_s := stats.total_s(metric)) is not None
     ]
     lines = [f"Total {', '.join(totals)}." if totals else "No result of this run has a time."]
+    lines += filter(None, [broken_line(stats)])
     controls = {
         f"empty kernel {format_time(roof.empty_kernel_s)}": roof.empty_kernel_s,
         f"copy {roof.copy_bytes_per_s / 1e9:,.1f} GB/s": roof.copy_bytes_per_s,
@@ -83,6 +96,13 @@ def summary(stats: OpStats, stored: StoredRun) -> list[str]:
     if measured := [text for text, value in controls.items() if pd.notna(value)]:
         lines.append(f"Controls: {', '.join(measured)}.")
     return lines
+
+
+def broken_line(stats: OpStats) -> str:
+    if stats.broken.empty:
+        return ""
+    results = counted(int(stats.broken.sum()), "wrong or failed result")
+    return f"The totals leave out {results}, of {some_of(stats.broken.index.tolist())}."
 
 
 def _default_variants(ok: pd.DataFrame) -> pd.DataFrame:

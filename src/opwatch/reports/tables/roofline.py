@@ -7,6 +7,9 @@ import pandas as pd
 
 from opwatch.model.benchmark import CONTROL_COPY, CONTROL_EMPTY, CONTROL_GEMM
 
+_LONGEST_LAUNCH_S = 1e-3
+_COPIES = r"aten::(?:copy_|_local_scalar_dense)|(?:cuda)?Memcpy.*"
+
 
 @dataclass(frozen=True, slots=True)
 class Ceilings:
@@ -34,9 +37,10 @@ def bounds(frame: pd.DataFrame) -> "pd.Series[str]":
     """For each of one run's measurements: launch, memory, compute, or empty if nothing tells."""
     roof = ceilings(frame)
     device_s = frame["device_s"]
-    launch = (device_s < 2 * roof.empty_kernel_s) | (
-        frame["host_s"] * frame["host_calls"] > device_s * frame["calls"]
-    )
+    # The host also waits for a copy, or for anything long, and that is no cost of launching it.
+    waited_for = (device_s > _LONGEST_LAUNCH_S) | frame["op"].astype(str).str.fullmatch(_COPIES)
+    host_longer = frame["host_s"] * frame["host_calls"] > device_s * frame["calls"]
+    launch = (device_s < 2 * roof.empty_kernel_s) | (host_longer & ~waited_for)
     # Tensor cores take half precision far past the control, so each type has its own ceiling.
     dtype = frame["params"].astype(str).str.extract(r"(?:^|,)dtype=([^,]*)")[0].fillna("")
     fastest = frame["flops_per_s"].groupby(dtype).transform("max")

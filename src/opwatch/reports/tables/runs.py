@@ -8,7 +8,7 @@ from opwatch.history.tables.results import run_columns
 from opwatch.model import csv_text
 from opwatch.model.result import Flag, Status
 from opwatch.model.stored import StoredRun
-from opwatch.model.units import format_instant
+from opwatch.model.units import counted, format_instant
 
 
 def runs_table(runs: Sequence[StoredRun]) -> pd.DataFrame:
@@ -37,6 +37,11 @@ def run_flags(stored: StoredRun) -> list[str]:
         str(Flag.SHARED): stored.counts.shared,
     }
     return [flag for flag, held in holds.items() if held]
+
+
+def why_incomplete(stored: StoredRun) -> str:
+    unknown = "It is still going, or it ended with no chance to say why, as after SIGKILL."
+    return f"It has {counted(stored.counts.total, 'result')}. {' '.join(stored.notes) or unknown}"
 
 
 def describe_run(stored: StoredRun) -> str:

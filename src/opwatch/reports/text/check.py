@@ -17,7 +17,7 @@ from opwatch.model.headline import (
 from opwatch.model.health import Check, Health
 from opwatch.model.incident import Incident, IncidentDetail
 from opwatch.model.units import counted, format_instant
-from opwatch.reports.literal import markdown_text, one_line
+from opwatch.reports.literal import markdown_link, markdown_text, one_line
 from opwatch.reports.text.stories import (
     bisecting_command,
     decision_line,
@@ -43,20 +43,25 @@ def check_text(history: History, check: Check) -> str:
 
 def check_markdown(history: History, check: Check) -> str:
     blocks = [f"**{markdown_text(verdict_line(check))}**"]
-    blocks += map(incident_markdown, history.incidents.details(check.open[:_TOLD_IN_FULL]))
+    for detail in history.incidents.details(check.open[:_TOLD_IN_FULL]):
+        page = history.incidents.url(detail.incident.number)
+        blocks += [incident_markdown(detail), markdown_link("Its page in the dashboard", page)]
     for label, lines in _lists(history, check):
         blocks += [f"### {label}", _bullets(lines)]
     return "\n\n".join(blocks)
 
 
-def incident_markdown(detail: IncidentDetail) -> str:
-    incident = detail.incident
+def incident_markdown(detail: IncidentDetail, shown: Sequence[Finding] | None = None) -> str:
+    """It lists the findings that are `shown`, or else the worst few."""
+    incident, told = detail.incident, detail.told
+    more = len(told[_WORST_IN_MARKDOWN:]) if shown is None else 0
     decided = [decision_line(decision) for decision in detail.decisions]
     blocks = [
         f"### {markdown_text(title(incident))}",
         markdown_text(f"{story(incident)} {incident.state.capitalize()}."),
         _bullets([*story_lines(detail), *decided]),
-        _findings_markdown(detail),
+        _findings_markdown(detail, told[:_WORST_IN_MARKDOWN] if shown is None else shown),
+        *([f"And {more:,} more, which lose less."] if more else []),
     ]
     if repro := detail.explanation.repro:
         # Indented, since no text can end that kind of code block as it can a fenced one.
@@ -177,18 +182,15 @@ def _cells(finding: Finding, detail: IncidentDetail) -> list[str]:
     return [finding.benchmark.id, change_phrase(finding.change), name, levels_phrase(finding)]
 
 
-def _findings_markdown(detail: IncidentDetail) -> str:
-    told = detail.told
-    head = (
-        ["benchmark", "change", "in", "before -> after"]
-        if told[0].metric
-        else ["benchmark", "status"]
-    )
-    rows = [head, *(_cells(finding, detail) for finding in told[:_WORST_IN_MARKDOWN])]
+def _findings_markdown(detail: IncidentDetail, findings: Sequence[Finding]) -> str:
+    timed = detail.told[0].metric
+    head = ["benchmark", "change", "in", "before -> after"] if timed else ["benchmark", "status"]
+    rows = [head, *(_cells(finding, detail) for finding in findings)]
+    if len({finding.state.is_open for finding in (*findings, detail.told[0])}) > 1:
+        states = ["state", *(finding.state for finding in findings)]
+        rows = [[*row, state] for row, state in zip(rows, states, strict=True)]
     lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
-    lines.insert(1, "|" + " --- |" * len(head))
-    if more := len(told[_WORST_IN_MARKDOWN:]):
-        lines.append(f"\nAnd {more:,} more, which lose less.")
+    lines.insert(1, "|" + " --- |" * len(rows[0]))
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_change, format_value, listed
 from opwatch.reports.formats import as_markdown, as_text
 from opwatch.reports.literal import markdown_text, one_line
+from opwatch.reports.tables.runs import why_incomplete
 from opwatch.reports.text.stories import run_phrase
 
 
@@ -26,14 +27,29 @@ def compare_text(comparisons: Sequence[Comparison], everything: bool = False) ->
     return "\n\n".join(blocks)
 
 
-def compare_markdown(comparisons: Sequence[Comparison], everything: bool = False) -> str:
-    blocks = []
+def compare_markdown(
+    comparisons: Sequence[Comparison],
+    everything: bool = False,
+    only: Collection[Difference] | None = None,
+) -> str:
+    """With `only`, it lists just those, and still sums up the whole."""
+    blocks, kept = [], set(map(id, only or ()))
     for comparison in comparisons:
         blocks.append(f"### {markdown_text(_title(comparison))}")
         blocks.append("\n".join(f"- {markdown_text(line)}" for line in _summary(comparison)))
-        if len(table := _for_people(comparison, everything)):
-            blocks.append(as_markdown(table))
+        shown = _shown(comparison, everything or only is not None)
+        if shown := [d for d in shown if only is None or id(d) in kept]:
+            blocks.append(as_markdown(people_table(shown, comparison.after[0].run.testbed.is_cpu)))
     return "\n\n".join(blocks)
+
+
+def run_caveats(comparison: Comparison) -> Iterator[str]:
+    """Say which of its runs count for less than a whole night."""
+    for stored in {s.key: s for s in (*comparison.before, *comparison.after)}.values():
+        if stored.run.excluded:
+            yield f"Run {stored.run.short_id} is excluded from the history."
+        if not stored.complete:
+            yield f"Run {stored.run.short_id} is incomplete. {why_incomplete(stored)}"
 
 
 def _title(comparison: Comparison) -> str:
@@ -53,6 +69,7 @@ def _side(runs: Sequence[StoredRun]) -> str:
 def _summary(comparison: Comparison) -> Iterator[str]:
     if comparison.changes:
         yield f"Changed: {listed([str(change) for change in comparison.changes])}."
+    yield from run_caveats(comparison)
     counts = count_verdicts([comparison])
     if not counts:
         yield "The two sides have no benchmark in common."

@@ -27,13 +27,16 @@ def experiment_text(experiment: Experiment, everything: bool = False) -> str:
     return "\n\n".join(blocks)
 
 
-def experiment_markdown(experiment: Experiment, everything: bool = False) -> str:
-    """The verdict comes first, and then only what changed."""
+def experiment_markdown(
+    experiment: Experiment, everything: bool = False, only: list[int] | None = None
+) -> str:
+    """The verdict comes first, and then what changed, or `only` the differences at those places."""
     blocks = [f"### {markdown_text(verdict_of(experiment))}"]
     blocks += [f"**{markdown_text(warning)}**" for warning in experiment.warnings]
     for first, *rest in _culprits(experiment):
         blocks += [f"**{markdown_text(first)}**", _bullets(rest)]
-    if len(table := _table(experiment, everything)):
+    everything |= only is not None
+    if len(table := _table(experiment, everything).iloc[slice(None) if only is None else only]):
         most = len(table) if everything else _ROWS_IN_A_COMMENT
         blocks.append(as_markdown(table.head(most).drop(columns="basis")))
         if more := len(table[most:]):

@@ -17,6 +17,7 @@ _DECIDED = {
     Choice.INVESTIGATING: "Being investigated",
     Choice.ACCEPT: "Accepted",
     Choice.NOISE: "Called noise",
+    Choice.UNDECIDED: "Returned to undecided",
 }
 
 
@@ -36,7 +37,12 @@ def story_sections(detail: IncidentDetail) -> dict[str, list[str]]:
 
 def story_lines(detail: IncidentDetail) -> list[str]:
     """The sentences that follow the headline."""
-    return [line for lines in story_sections(detail).values() for line in lines]
+    told = [line for lines in story_sections(detail).values() for line in lines]
+    if detail.diff:
+        runs = detail.explanation.last_good.short_id, detail.explanation.first_bad.short_id
+        option = " --host" if detail.diff.metric == HOST else ""
+        told.append(f"The whole account: opwatch diff {shlex.join(runs)}{option}")
+    return told
 
 
 def attribution_line(attribution: Attribution) -> str:
@@ -201,9 +207,6 @@ def _account(detail: IncidentDetail) -> Iterator[str]:
 
         yield from diff_lines(diff)
         yield from op_lines(diff)
-        runs = detail.explanation.last_good.short_id, detail.explanation.first_bad.short_id
-        option = " --host" if diff.metric == HOST else ""
-        yield f"The whole account: opwatch diff {shlex.join(runs)}{option}"
 
 
 def run_phrase(run: Run) -> str:
