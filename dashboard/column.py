@@ -1,5 +1,6 @@
 """The columns of a table for people. Each keeps its values to sort by, and says how to show one."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -32,9 +33,12 @@ class Column:
 
 def words(label: str, values: Values) -> Column:
     def spell(value: str) -> str:
-        if len(value) > _LONGEST_IN_FULL:
-            return text.tag("div", value, style="long cut", tip=value)
-        return text.tag("div", value, style="long") if len(value) > _LONGEST_ON_A_LINE else value
+        if len(value) <= _LONGEST_ON_A_LINE:
+            return value
+        # An id has no spaces, and should break between its parts.
+        parts = text.join(re.split(r"(?<=[,/\[])", value), "<wbr>")
+        is_cut = len(value) > _LONGEST_IN_FULL
+        return text.tag("div", parts, style="long cut" if is_cut else "long", tip=value * is_cut)
 
     return Column(label, values.where(values != ""), spell)
 

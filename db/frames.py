@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Boolean, Connection, Double, select
 
-from opwatch.db.bulk import batches
 from opwatch.db.database import Database
 from opwatch.db.metrics import TIME_COLUMNS, select_metrics
-from opwatch.db.schema import benchmarks, measurements, results
+from opwatch.db.schema import measurements, results
+from opwatch.db.timeline import read_benchmarks_by_key
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import in_order
 from opwatch.model.stored import StoredRun
@@ -113,11 +113,10 @@ class _Names:
         if not new:
             return
         self._met.update(new)
-        for batch in batches(new):
-            query = select(*benchmarks.c["id", "name", "op", "params", "variant"])
-            for key, name, *parts in connection.execute(query.where(benchmarks.c.id.in_(batch))):
-                if self._keep(benchmark := Benchmark(*parts)):
-                    self._kept[key] = (name, *parts, benchmark.unroll)
+        for key, benchmark in read_benchmarks_by_key(connection, new).items():
+            if self._keep(benchmark):
+                parts = benchmark.op, benchmark.params, benchmark.variant
+                self._kept[key] = (benchmark.id, *parts, benchmark.unroll)
         self.table = self._tabulate()
 
     def _tabulate(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, Table, func, select
+from sqlalchemy import Connection, Row, Select, Table, func, or_, select
 
 from opwatch.db.bulk import batches
 from opwatch.db.database import Database
@@ -95,10 +95,14 @@ def read_benchmark_ids(
     own_runs = select(runs.c.id).filter_by(
         testbed_id=testbed_key, source=source, workload=text(workload)
     )
-    measured = select(results.c.run_id).where(
-        results.c.benchmark_id == benchmarks.c.id, results.c.run_id.in_(own_runs)
+    measured = select(results.c.run_id).where(results.c.benchmark_id == benchmarks.c.id)
+    # Most are in the last run, which spares looking for a new one in every run before it.
+    last = own_runs.with_only_columns(func.max(runs.c.id)).scalar_subquery()
+    anywhere = (
+        measured.where(own).exists()
+        for own in (results.c.run_id == last, results.c.run_id.in_(own_runs))
     )
-    query = select(benchmarks.c.name).where(benchmarks.c.source == source, measured.exists())
+    query = select(benchmarks.c.name).where(benchmarks.c.source == source, or_(*anywhere))
     with database.reading() as connection:
         return sorted(connection.scalars(query))
 

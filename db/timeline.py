@@ -57,16 +57,17 @@ def read_timeline(
             for name, metric in select_metrics(connection).items()
         }
         found = np.unique(rows["key"])
-        stored = _read_benchmarks(connection, found.tolist())
-    by_id = {benchmark.id: benchmark for benchmark in stored}
-    today = [rules.current_id(benchmark.id) for benchmark in stored]
+        stored = list(read_benchmarks_by_key(connection, found.tolist()).values())
+    names = [benchmark.id for benchmark in stored]
+    today = list(map(rules.current_id, names)) if rules.aliases else names
     numbers = {name: number for number, name in enumerate(sorted(set(today)))}
-    renamed = dict(zip(today, stored, strict=True)) | by_id
+    renamed = {
+        new: b.renamed(new) for new, old, b in zip(today, names, stored, strict=True) if new != old
+    }
+    renamed |= zip(names, stored, strict=True)
     owners = np.array([numbers[name] for name in today], np.int64)
     # Where one run has a benchmark under several ids, today's wins.
-    losing = np.argsort(
-        [name != b.id for name, b in zip(today, stored, strict=True)], kind="stable"
-    )
+    losing = np.argsort([new != old for new, old in zip(today, names, strict=True)], kind="stable")
     precedence = np.argsort(losing)
     run_keys = np.array([run.key for run in runs], np.int64)
     by_key = np.argsort(run_keys)
@@ -92,7 +93,7 @@ def read_timeline(
             values[metric] = _aligned(position, positions(own["key"], own["run"]), own["value"])
     return Timeline(
         runs=tuple(runs),
-        benchmarks=tuple(renamed[name].renamed(name) for name in numbers),
+        benchmarks=tuple(renamed[name] for name in numbers),
         starts=np.searchsorted(owner, np.arange(len(numbers) + 1)),
         run=run.astype(np.int32),
         marks=packed.astype(np.uint8),
@@ -153,14 +154,15 @@ def _aligned(
     return aligned
 
 
-def _read_benchmarks(connection: Connection, keys: Sequence[int]) -> list[Benchmark]:
-    table = schema.benchmarks.c
-    query = select(table.op, table.params, table.variant).order_by(table.id)
-    return [
-        Benchmark(*row)
-        for batch in batches(keys)
-        for row in connection.execute(query.where(table.id.in_(batch)))
-    ]
+def read_benchmarks_by_key(connection: Connection, keys: Sequence[int]) -> dict[int, Benchmark]:
+    """The keys are written into the query, since binding thousands costs more than reading."""
+    found = {}
+    with closing(connection.connection.cursor()) as cursor:
+        for batch in batches(keys):
+            wanted = f"WHERE id IN ({_listed(batch)}) ORDER BY id"
+            cursor.execute(f"SELECT id, op, params, variant FROM benchmarks {wanted}")
+            found |= {key: Benchmark(*parts) for key, *parts in cursor.fetchall()}
+    return found
 
 
 def _listed(numbers: Sequence[int]) -> str:

@@ -1,29 +1,26 @@
 """One side of a comparison: its value for each series, and how noisy that series is."""
 
-import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 
-from opwatch.analysis.points import Ints, Observations
+from opwatch.analysis.points import Bools, Ints, Observations
 from opwatch.analysis.series import run_noises
-from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import Metric
 from opwatch.model.stored import StoredRun
 
 FEWEST_DIFFERENCES = 4  # between like runs, to know the noise: three runs a side give that many
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """One side's measurements of one series."""
+class Reading(NamedTuple):
+    """One side's measurements of one series. It is a tuple because there may be 100,000."""
 
     value: float
     runs: int
     doubtful: bool
-    modes: Callable[[], frozenset[tuple[str | None, bool]]]
-    last: StoredRun
 
 
 class Side:
@@ -33,43 +30,59 @@ class Side:
         self.observations, self.chosen = observations, chosen
         timeline = observations.timeline
         keys = [stored.key for stored in timeline.runs]
-        self._in_side = np.isin(keys, [stored.key for stored in chosen])[timeline.run]
-        self._numbers = {benchmark.id: n for n, benchmark in enumerate(timeline.benchmarks)}
-        self._trusted = {metric: observations.trusted_for(metric) for metric in timeline.values}
+        in_side = np.isin(keys, [stored.key for stored in chosen])[timeline.run]
+        self._rows = rows = np.flatnonzero(in_side)
+        self._names = names = [benchmark.id for benchmark in timeline.benchmarks]
+        self._owners = np.searchsorted(timeline.starts, rows, "right") - 1
+        edges = pairwise(np.searchsorted(rows, timeline.starts).tolist())
+        self._spans = dict(zip(names, starmap(slice, edges), strict=True))
+        self._ok = observations.ok[rows].tolist()
+        self.benchmarks = dict(zip(names, timeline.benchmarks, strict=True))
+        self.readings = {metric: self._readings(metric) for metric in timeline.values}
 
-    def rows(self, benchmark: Benchmark) -> Ints:
-        if benchmark.id not in self._numbers:
-            return np.empty(0, np.int64)
-        span = self.observations.timeline.rows(self._numbers[benchmark.id])
-        return np.flatnonzero(self._in_side[span]) + int(span.start)
+    def worked(self, name: str) -> list[bool]:
+        """For each of the benchmark's results on this side, whether it is `ok`."""
+        worked: list[bool] = self._ok[self._spans[name]] if name in self._spans else []
+        return worked
 
-    def run_of(self, row: int) -> StoredRun:
+    def last_run(self, name: str, metric: Metric | None = None) -> StoredRun:
+        """The last that has a result of it, or with a metric the last that its reading rests on."""
         timeline = self.observations.timeline
-        return timeline.runs[int(timeline.run[row])]
+        rows = self._used(name, metric) if metric else self._rows[self._spans[name]]
+        return timeline.runs[int(timeline.run[rows[-1]])]
 
-    def readings(self, rows: Ints) -> dict[Metric, Reading]:
-        # Lists, because a side is mostly one run, and NumPy's cost goes by the call.
-        listed, found = rows.tolist(), {}
+    def modes(self, name: str, metric: Metric) -> frozenset[tuple[str | None, bool]]:
+        return self.observations.named_modes(self._used(name, metric), metric)
+
+    def _used(self, name: str, metric: Metric) -> Ints:
+        span = self._spans[name]
+        return self._rows[span][self._usable[metric][span]]
+
+    @cached_property
+    def _usable(self) -> dict[Metric, Bools]:
+        """Which rows count: the trusted ones, or all of a series that has none."""
+        found = {}
         for metric, values in self.observations.timeline.values.items():
-            if known := [row for row in listed if values[row] >= 0]:
-                found[metric] = self._reading(metric, known, values.item)
+            known = values[self._rows] >= 0
+            trusted = known & self.observations.trusted_for(metric)[self._rows]
+            has_trusted = np.bincount(self._owners[trusted], minlength=len(self._names)) > 0
+            found[metric] = trusted | (known & ~has_trusted[self._owners])
         return found
 
-    def _reading(self, metric: Metric, rows: list[int], value: Callable[[int], float]) -> Reading:
-        is_trusted = self._trusted[metric]
-        trusted = [row for row in rows if is_trusted[row]]
-        used = trusted or rows
-        return Reading(
-            statistics.median(map(value, used)),
-            len(used),
-            not trusted,
-            lambda: self.observations.named_modes(np.array(used), metric),
-            self.run_of(used[-1]),
-        )
+    def _readings(self, metric: Metric) -> dict[str, Reading]:
+        """Each benchmark's median."""
+        rows, owners = self._rows[self._usable[metric]], self._owners[self._usable[metric]]
+        values = self.observations.timeline.values[metric][rows]
+        ordered = values[np.lexsort((values, owners))]
+        numbers, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+        medians = ordered[firsts + (counts - 1) // 2] / 2 + ordered[firsts + counts // 2] / 2
+        doubtful = ~self.observations.trusted_for(metric)[rows[firsts]]
+        found = map(Reading, medians.tolist(), counts.tolist(), doubtful.tolist())
+        return dict(zip(map(self._names.__getitem__, numbers.tolist()), found, strict=True))
 
 
-Noises = Mapping[tuple[str, Metric], tuple[float, int]]
-"""By benchmark id and metric: the run-to-run noise, and how many differences it rests on."""
+Noises = Mapping[Metric, Mapping[str, tuple[float, int]]]
+"""By metric and benchmark id: the run-to-run noise, and how many differences it rests on."""
 
 
 def noises_within(observations: Observations, groups: Sequence[Sequence[StoredRun]]) -> Noises:
@@ -82,7 +95,7 @@ def noises_within(observations: Observations, groups: Sequence[Sequence[StoredRu
     group = np.array([number_of.get(stored.key, -1) for stored in timeline.runs])[timeline.run]
     owner = np.repeat(np.arange(len(timeline.benchmarks)), np.diff(timeline.starts))
     order = np.lexsort((group, owner))
-    found = {}
+    names, found = [benchmark.id for benchmark in timeline.benchmarks], {}
     for metric, values in timeline.values.items():
         rows = order[((group >= 0) & observations.trusted_for(metric) & (values > 0))[order]]
         alike = (np.diff(owner[rows]) == 0) & (np.diff(group[rows]) == 0)
@@ -94,6 +107,6 @@ def noises_within(observations: Observations, groups: Sequence[Sequence[StoredRu
             steps = steps[counts[owners] >= FEWEST_DIFFERENCES]
             firsts = np.cumsum(counts[enough]) - counts[enough]
             noises = run_noises(np.cumsum(np.insert(steps, firsts, 0)), counts[enough] + 1)
-            for n, noise in zip(enough.tolist(), noises.tolist(), strict=True):
-                found[timeline.benchmarks[n].id, metric] = noise, int(counts[n])
+            pairs = zip(noises.tolist(), counts[enough].tolist(), strict=True)
+            found[metric] = dict(zip(map(names.__getitem__, enough.tolist()), pairs, strict=True))
     return found

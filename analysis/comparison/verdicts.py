@@ -1,8 +1,9 @@
 """Each benchmark's change between two sides, with an interval and a verdict."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, starmap
 
 from opwatch.analysis.comparison.sides import Noises, Reading, Side
 from opwatch.analysis.incidents.statuses import would_cover
@@ -28,6 +29,18 @@ ResultsOf = Callable[[StoredRun], Mapping[str, Result]]
 """A run's results under today's ids, with their samples."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Series:
+    """One metric of every benchmark, by id. A suite is judged with no look-up by metric."""
+
+    metric: Metric
+    old: Mapping[str, Reading]
+    new: Mapping[str, Reading]
+    noises: Mapping[str, tuple[float, int]]
+    # The threshold and whether it gates, unless some benchmarks have rules of their own.
+    limits: tuple[float, bool] | None
+
+
 @dataclass(frozen=True)
 class Judge:
     before: Side
@@ -38,49 +51,58 @@ class Judge:
 
     def differences(self, globs: Sequence[str] = ()) -> list[Difference]:
         """List those that match `globs`, or all, by verdict and with the largest change first."""
-        timelines = [side.observations.timeline for side in (self.before, self.after)]
-        every = {benchmark.id: benchmark for own in timelines for benchmark in own.benchmarks}
-        metrics = in_order(metric for own in timelines for metric in own.values)
-        found = [
-            difference
-            for _, benchmark in sorted(every.items())
-            if (not globs or benchmark.matches(globs)) and not self.rules.is_muted(benchmark)
-            for difference in without_echoes(list(self._of_benchmark(benchmark, metrics)))
+        old, new, noises = self.before.readings, self.after.readings, self.noises
+        every = [
+            _Series(
+                *(metric, old.get(metric, {}), new.get(metric, {}), noises.get(metric, {})),
+                None if self.rules.overrides else self._limits(Benchmark(""), metric),
+            )
+            for metric in in_order([*old, *new])
         ]
+        has_totals = any(metric in new for metric in PER_STEP.values())
+        found = []
+        for name, benchmark in sorted((self.before.benchmarks | self.after.benchmarks).items()):
+            if (globs and not benchmark.matches(globs)) or self.rules.is_muted(benchmark):
+                continue
+            if verdict := self._status(name):
+                found.append(self._unjudged(name, benchmark, verdict, every))
+                continue
+            own = [
+                self._judge(name, benchmark, s) for s in every if name in s.old and name in s.new
+            ]
+            found += without_echoes(_by_totals(own) if has_totals else own)
         return in_table_order(found)
 
-    def _of_benchmark(self, benchmark: Benchmark, metrics: list[Metric]) -> Iterator[Difference]:
+    def _limits(self, benchmark: Benchmark, metric: Metric) -> tuple[float, bool]:
+        return self.rules.threshold(benchmark, metric), self.rules.gates(benchmark, metric)
+
+    def _status(self, name: str) -> Verdict | None:
+        """The verdict on a benchmark that came, went, broke or was mended."""
         before, after = self.before, self.after
-        old_rows, new_rows = before.rows(benchmark), after.rows(benchmark)
-        old_ok = before.observations.ok[old_rows].tolist()
-        new_ok = after.observations.ok[new_rows].tolist()
-        verdict = None
-        if any(old_ok) and new_ok and 2 * sum(new_ok) < len(new_ok) + (not new_ok[-1]):
-            verdict = Verdict.BROKEN
-        elif any(old_ok) and not new_ok:
-            verdict = Verdict.MISSING if _lacks(after, before.run_of(old_rows[-1])) else None
-        elif any(new_ok) and old_ok and not any(old_ok):
-            was = self.results_of(before.run_of(old_rows[-1])).get(benchmark.id)
-            verdict = Verdict.NEW if was and was.status is Status.SKIPPED else Verdict.FIXED
-        elif any(new_ok) and not old_ok:
-            verdict = Verdict.NEW if _lacks(before, after.run_of(new_rows[-1])) else None
-        old, new = before.readings(old_rows), after.readings(new_rows)
-        if verdict is None:
-            both = (metric for metric in metrics if metric in old and metric in new)
-            judged = {
-                metric: self._judge(benchmark, metric, old[metric], new[metric]) for metric in both
-            }
-            yield from _by_totals(judged).values()
-            return
+        old_ok, new_ok = before.worked(name), after.worked(name)
+        if any(old_ok) and new_ok:
+            return Verdict.BROKEN if 2 * sum(new_ok) < len(new_ok) + (not new_ok[-1]) else None
+        if any(old_ok):
+            return Verdict.MISSING if _lacks(after, before.last_run(name)) else None
+        if any(new_ok) and old_ok:
+            was = self.results_of(before.last_run(name)).get(name)
+            return Verdict.NEW if was and was.status is Status.SKIPPED else Verdict.FIXED
+        return Verdict.NEW if any(new_ok) and _lacks(before, after.last_run(name)) else None
+
+    def _unjudged(
+        self, name: str, benchmark: Benchmark, verdict: Verdict, every: Sequence[_Series]
+    ) -> Difference:
+        """It has the first value of the side on which it works."""
         arrived = verdict in (Verdict.NEW, Verdict.FIXED)
-        shown = new if arrived else old
-        metric = next((metric for metric in metrics if metric in shown), None)
-        value = shown[metric].value if metric else None
-        yield Difference(
+        sides = ((series.metric, series.new if arrived else series.old) for series in every)
+        metric, value = next(
+            ((m, own[name].value) for m, own in sides if name in own), (None, None)
+        )
+        return Difference(
             benchmark,
             verdict,
-            len(old_rows),
-            len(new_rows),
+            len(self.before.worked(name)),
+            len(self.after.worked(name)),
             metric,
             before=None if arrived else value,
             after=value if arrived else None,
@@ -88,11 +110,10 @@ class Judge:
             notable=True,
         )
 
-    def _judge(
-        self, benchmark: Benchmark, metric: Metric, old: Reading, new: Reading
-    ) -> Difference:
-        threshold = self.rules.threshold(benchmark, metric)
-        basis, error = self._error(benchmark, metric, old, new)
+    def _judge(self, name: str, benchmark: Benchmark, series: _Series) -> Difference:
+        metric, old, new = series.metric, series.old[name], series.new[name]
+        threshold, gates = series.limits or self._limits(benchmark, metric)
+        basis, error = self._error(name, series, old, new)
         change = log_ratio(old.value, new.value)
         large, remedy = passes(change, threshold), None
         luck = math.log(_PROCESS_LUCK) if basis is Basis.SAMPLES else 0
@@ -105,7 +126,9 @@ class Judge:
         elif old.doubtful or new.doubtful:
             remedy = "measure again on a GPU that is neither throttled nor shared"
         elif metric in CALL_TIMES and not any(
-            _alike(a, b) for a in old.modes() for b in new.modes()
+            starmap(
+                _alike, product(self.before.modes(name, metric), self.after.modes(name, metric))
+            )
         ):
             remedy = "measure both sides with one timing method, and both gated or both not"
         verdict = Verdict.UNCLEAR if remedy else moved(metric, change) if large else Verdict.SAME
@@ -113,7 +136,6 @@ class Judge:
         if basis in (Basis.HISTORY, Basis.SAMPLES) and old.value:
             width = error + luck * large
             low, high = math.expm1(change - width), math.expm1(change + width)
-        gates = self.rules.gates(benchmark, metric)
         return Difference(
             *(benchmark, verdict, old.runs, new.runs, metric, old.value, new.value),
             *(low, high, basis, remedy),
@@ -122,26 +144,32 @@ class Judge:
             notable=verdict is not Verdict.SAME and (gates or verdict is not Verdict.UNCLEAR),
         )
 
-    def _error(
-        self, benchmark: Benchmark, metric: Metric, old: Reading, new: Reading
-    ) -> tuple[Basis, float]:
+    def _error(self, name: str, series: _Series, old: Reading, new: Reading) -> tuple[Basis, float]:
         """Half the width of the 95% interval of the change in the logarithm."""
-        if past := self.noises.get((benchmark.id, metric)):
+        metric = series.metric
+        if past := series.noises.get(name):
             noise, count = past
-            variance = sum((_MEDIAN_COST**2 if s.runs > 2 else 1) / s.runs for s in (old, new))
+            variance = _variance(old.runs) + _variance(new.runs)
             # As Student's t would, this allows for the noise being estimated from few runs.
             return Basis.HISTORY, min((_Z + 5 / (count + 1)) * noise * math.sqrt(variance), WIDEST)
         if metric.behaviour.exact:
             return Basis.EXACT, 0.0
-        results = (self.results_of(side.last).get(benchmark.id) for side in (old, new))
+        lasts = (side.last_run(name, metric) for side in (self.before, self.after))
+        results = (self.results_of(stored).get(name) for stored in lasts)
         if known := [spread for result in results if result and (spread := result.spread(metric))]:
             # Not divided by the number of samples, since they are not independent of each other.
             return Basis.SAMPLES, min(_Z * math.hypot(known[0], known[-1]), WIDEST)
         return Basis.NONE, 0.0
 
 
-def _by_totals(own: dict[Metric, Difference]) -> dict[Metric, Difference]:
+def _variance(runs: int) -> float:
+    """That of the median of so many runs, over that of one."""
+    return (_MEDIAN_COST**2 if runs > 2 else 1) / runs
+
+
+def _by_totals(differences: list[Difference]) -> list[Difference]:
     """In a profile, an op's total for a step is judged, and its mean call only informs."""
+    own = {difference.metric: difference for difference in differences}
     for metric, per_step in PER_STEP.items():
         if (mean := own.get(metric)) and (total := own.get(per_step)):
             own[metric] = replace(mean, advisory=True, notable=False)
@@ -149,7 +177,7 @@ def _by_totals(own: dict[Metric, Difference]) -> dict[Metric, Difference]:
                 # The calls take as long as they did, so their number changed, and that is exact.
                 verdict = moved(per_step, total.change or 0)
                 own[per_step] = replace(total, verdict=verdict, basis=Basis.EXACT, remedy=None)
-    return own
+    return list(own.values())
 
 
 def in_table_order(differences: Iterable[Difference]) -> list[Difference]:

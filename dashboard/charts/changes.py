@@ -20,7 +20,7 @@ def largest_changes(table: pd.DataFrame) -> Chart | None:
     if top.empty:
         return None
     label = top["benchmark"].astype(str)
-    if table["comparison"].nunique() > 1:
+    if table["place"].nunique() > 1:
         label = top["place"].astype(str) + ": " + label
     if table["metric"].nunique() > 1:
         label += (" (" + top["metric"].astype(str) + ")").where(top["metric"] != "device", "")

@@ -28,7 +28,7 @@ def draw(visit: Visit) -> None:
     names = {name: name for name in sorted({stored.run.testbed.name for stored in latest})}
     text.title(
         "Compare",
-        "Two runs, dates or versions. Each testbed is compared with itself, unless given an id.",
+        "Two runs, dates or versions. Each testbed is compared with itself, unless you give ids.",
     )
     with st.container(horizontal=True, vertical_alignment="bottom"):
         # Runs named in the URL say where they ran, so only the bare page needs a default.

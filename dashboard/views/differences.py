@@ -14,7 +14,7 @@ from opwatch.history.runs import Origin
 from opwatch.model.comparison import Comparison, Verdict, count_verdicts
 from opwatch.model.explanation import Change
 from opwatch.reports.literal import markdown_text
-from opwatch.reports.tables.differences import ADDED, differences_table
+from opwatch.reports.tables.differences import ADDED, changes_table, differences_table
 from opwatch.reports.text.differences import compare_markdown, run_caveats
 
 _TONES: dict[Verdict, text.Tone] = {
@@ -40,8 +40,7 @@ def draw(
     conclusion: Sequence[str] = (),
 ) -> None:
     """The lines of `conclusion`, which the page has shown, open its Markdown."""
-    table = visit.remember(comparisons, differences_table)
-    changed = table[table["notable"]]
+    changed = visit.remember(comparisons, changes_table)
     for caveat in (line for comparison in comparisons for line in run_caveats(comparison)):
         text.notice("Note.", caveat, "warn")
     draw_counts(visit.remember(comparisons, count_verdicts))
@@ -55,7 +54,8 @@ def draw(
         labels = {"changed": "Changed", "all": "All"}
         show = url.switch("Show", "show", labels, "changed" if len(changed) else "all")
         searched = ("benchmark", "verdict", "shown_metric", "place")
-        table = tables.search("benchmarks", changed if show == "changed" else table, *searched)
+        table = changed if show == "changed" else visit.remember(comparisons, differences_table)
+        table = tables.search("benchmarks", table, *searched)
 
         def markdown() -> str:
             rows = compare_markdown(comparisons, only=table["difference"].tolist())

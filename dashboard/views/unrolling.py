@@ -23,7 +23,7 @@ from opwatch.reports.tables.unrolling_curves import (
 )
 
 _MOST_KERNELS = 16
-_CACHED = "Data marked cached is small enough to stay in the cache, so it can pass the ceilings."
+_CACHED = "Small sizes stay in the cache, and can pass the ceilings. They are marked cached."
 _ABOVE_THE_COPY = "A kernel can pass the copy ceiling if the cache serves it, or if it only reads."
 
 

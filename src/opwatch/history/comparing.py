@@ -14,7 +14,7 @@ from opwatch.analysis.comparison.sides import Side, noises_within
 from opwatch.analysis.comparison.verdicts import Judge
 from opwatch.analysis.points import Observations
 from opwatch.history.measured import Measured
-from opwatch.history.references import LISTED, RunChoice, choose_runs, is_id, named_field
+from opwatch.history.references import LISTED, find_runs, is_id, named_field
 from opwatch.history.runs import Origin
 from opwatch.model.comparison import Comparison
 from opwatch.model.errors import BadInput
@@ -67,8 +67,10 @@ def runs_by_origin(
 ) -> dict[Origin, list[StoredRun]]:
     found = defaultdict(list)
     testbed = None if is_id(reference) else testbed  # an id says itself where it ran
-    for stored in choose_runs(measured.runs, RunChoice(reference, testbed, workload=workload)):
-        found[Origin.of(stored)].append(stored)
+    measured.runs.refuse_unknown_workload(workload)
+    for stored in find_runs(measured.runs, reference, testbed):
+        if workload in (None, stored.run.workload):
+            found[Origin.of(stored)].append(stored)
     if not found:
         raise BadInput(f"No run of {workload} matches {reference}.", LISTED)
     if named_field(reference) == "branch":

@@ -94,10 +94,7 @@ class Benchmark:
     @property
     def unroll(self) -> int | None:
         """It is a knob of our own ops, and an axis where another tool names it as an argument."""
-        if "unroll=" not in self.variant and "unroll=" not in self.params:
-            return None
-        factor = (self.axes | self.knobs).get("unroll", "")
-        return int(factor) if factor.isdecimal() else None
+        return _unroll(self.params, self.variant)
 
     def with_unroll(self, factor: int | None) -> "Benchmark":
         """The same at another factor, or with None what all its factors have in common."""
@@ -112,6 +109,14 @@ class Benchmark:
         """Whether a glob matches the whole id, the case or the op's name."""
         names = (self.id, self.case, self.op)
         return any(glob_pattern(glob).match(name) for glob in globs for name in names)
+
+
+@lru_cache(maxsize=4096)
+def _unroll(params: str, variant: str) -> int | None:
+    """Many ops share their cases and variants, so few are parsed."""
+    any_op = Benchmark("", params, variant)
+    factor = (any_op.axes | any_op.knobs).get("unroll", "")
+    return int(factor) if factor.isdecimal() else None
 
 
 @lru_cache(maxsize=1024)

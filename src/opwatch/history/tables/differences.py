@@ -18,14 +18,11 @@ def compare_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """A name is followed by its device model only where the table has it with several."""
     testbeds = {s.run.testbed for c in comparisons for s in (c.before[0], c.after[0])}
     names_suffice = len({testbed.name for testbed in testbeds}) == len(testbeds)
-    rows = [
-        (
-            *difference_row(_names(comparison) if names_suffice else comparison.testbed, d),
-            *(comparison.workload or None, comparison.source),
-        )
-        for comparison in comparisons
-        for d in comparison.differences
-    ]
+    rows = []
+    for each in comparisons:
+        testbed = _names(each) if names_suffice else each.testbed
+        origin = each.workload or None, each.source
+        rows += [difference_row(testbed, d) + origin for d in each.differences]
     columns = with_workload(COMPARE_COLUMNS, (each.workload for each in comparisons))
     if len({each.source for each in comparisons}) > 1:
         columns.append("source")

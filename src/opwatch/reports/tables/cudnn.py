@@ -8,9 +8,9 @@ import pandas as pd
 from opwatch.history.comparing import compare
 from opwatch.history.history import History
 from opwatch.history.runs import Origin
+from opwatch.model.benchmark import Benchmark
 from opwatch.model.comparison import Comparison, Difference, Verdict
 from opwatch.model.metric import DEVICE, WALL
-from opwatch.model.result import Result
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_change, listed
 
@@ -60,7 +60,7 @@ def read_algorithms(history: History, stored: StoredRun) -> Algorithms:
             rules.threshold(r.benchmark, DEVICE),
         )
         for r in history.measured.results(stored)
-        if (asked := r.benchmark.knobs.get("algorithm")) and _is_cudnn(r)
+        if (asked := r.benchmark.knobs.get("algorithm")) and _is_cudnn(r.benchmark, r.library)
     ]
     every = pd.DataFrame(rows, columns=list(_TIMING_TYPES), dtype=object).astype(_TIMING_TYPES)
     every = every[(every["algorithm"] != UNNAMED) | every["time_s"].notna()]
@@ -100,13 +100,18 @@ def version_order(version: str) -> list[int]:
 def compare_versions(history: History, origin: Origin, before: str, after: str) -> list[Comparison]:
     """One comparison, of the benchmarks that call cuDNN; of all, if the source does not say."""
     nights = history.runs.nights(origin)
-    results: list[tuple[str, Result]] = []
-    for version in (before, after):
-        own = [stored for stored in nights if stored.run.environment.get("cudnn") == version]
-        results += history.measured.look_up(max(own, key=lambda stored: stored.counts.ok)).items()
-    ids = None
-    if any(result.library for _, result in results):
-        ids = {name for name, result in results if _is_cudnn(result)}
+    fullest = [
+        max(
+            (s for s in nights if s.run.environment.get("cudnn") == version),
+            key=lambda s: s.counts.ok,
+        )
+        for version in (before, after)
+    ]
+    timeline = history.measured.timeline([stored for stored in nights if stored in fullest])
+    libraries, ids = history.measured.libraries(timeline), None
+    if any(libraries):
+        pairs = zip(timeline.benchmarks, libraries, strict=True)
+        ids = {benchmark.id for benchmark, library in pairs if _is_cudnn(benchmark, library)}
     sides = f"cudnn={before}", f"cudnn={after}"
     found = compare(
         history.measured, *sides, origin.testbed.name, ids=ids, workload=origin.workload
@@ -160,6 +165,6 @@ def _net_change(differences: Sequence[Difference]) -> float | None:
     return None
 
 
-def _is_cudnn(result: Result) -> bool:
+def _is_cudnn(benchmark: Benchmark, library: str | None) -> bool:
     # A result that was skipped or failed may not have got as far as naming its library.
-    return result.library == "cudnn" or result.benchmark.variant.startswith("cudnn")
+    return library == "cudnn" or benchmark.variant.startswith("cudnn")

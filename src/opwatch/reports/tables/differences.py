@@ -1,6 +1,7 @@
 """The table of a comparison, with what it takes to browse it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -11,6 +12,13 @@ from opwatch.reports.text.differences import metric_cell
 ADDED = {"comparison": int, "notable": bool} | dict.fromkeys(
     ("difference", "place", "remedy", "shown_metric"), object
 )
+
+
+def changes_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """The notable rows of `differences_table`, without the work of making the rest."""
+    return differences_table(
+        [replace(c, differences=tuple(d for d in c.differences if d.notable)) for c in comparisons]
+    )
 
 
 def differences_table(comparisons: Sequence[Comparison]) -> pd.DataFrame:

@@ -17,23 +17,20 @@ UNROLLING_COLUMNS = (
 _LIKE_WITH_LIKE = ["run", "op", "params", "variant"]
 
 
-def factor_tables(
-    history: History, runs: Sequence[StoredRun], globs: Sequence[str] = ()
-) -> Iterator[pd.DataFrame]:
+def factors_of(frame: pd.DataFrame) -> pd.DataFrame:
     """The `ok` measurements that have an unroll factor, which `params` and `variant` leave out."""
-    for frame in history.measured.frames(runs, globs, only_unrolling=True):
-        ok = frame[(frame["status"] == Status.OK) & frame["time_s"].notna()]
-        pairs = list(zip(ok["params"].tolist(), ok["variant"].tolist(), strict=True))
-        common = {pair: Benchmark("", *pair).with_unroll(None) for pair in set(pairs)}
-        rows = [(common[pair].params, common[pair].variant) for pair in pairs]
-        yield ok.assign(**pd.DataFrame(rows, ok.index, ["params", "variant"], object))
+    ok = frame[frame["status"] == Status.OK].dropna(subset=["time_s", "unroll"])
+    pairs = list(zip(ok["params"].tolist(), ok["variant"].tolist(), strict=True))
+    common = {pair: Benchmark("", *pair).with_unroll(None) for pair in set(pairs)}
+    rows = [(common[pair].params, common[pair].variant) for pair in pairs]
+    return ok.assign(**pd.DataFrame(rows, ok.index, ["params", "variant"], object))
 
 
 def unrolling_tables(
     history: History, runs: Sequence[StoredRun], globs: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
-    for factors in factor_tables(history, runs, globs):
-        yield with_and_without(factors, runs)[list(UNROLLING_COLUMNS)]
+    for frame in history.measured.frames(runs, globs, only_unrolling=True):
+        yield with_and_without(factors_of(frame), runs)[list(UNROLLING_COLUMNS)]
 
 
 def unrolling_table(

@@ -13,7 +13,7 @@ from opwatch.model.stored import StoredRun
 from opwatch.reports.tables.cases import short_axes
 from opwatch.reports.tables.roofline import ceilings
 from opwatch.reports.tables.series import values_table
-from opwatch.reports.tables.unrolling import factor_tables, with_and_without
+from opwatch.reports.tables.unrolling import factors_of, with_and_without
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Unrolling:
 
 
 def read_unrolling(history: History, stored: StoredRun) -> Unrolling:
-    (factors,) = factor_tables(history, [stored])
+    frame = history.measured.frame(stored)
+    factors = factors_of(frame)
     factors, table = _named(factors), _named(with_and_without(factors, [stored]))
-    copy_bytes_per_s = ceilings(history.measured.frame(stored)).copy_bytes_per_s
+    copy_bytes_per_s = ceilings(frame).copy_bytes_per_s
     return Unrolling(
         table, factors, factors["peak_bytes_per_s"].max() / 1e9, copy_bytes_per_s / 1e9
     )
@@ -58,11 +59,7 @@ def gain_history(
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
-    cases = list(zip(table["op"], table["params"], strict=True))
-    names = {case: (_kernel(*case), Benchmark(*case).case) for case in set(cases)}
-    named = pd.DataFrame([names[case] for case in cases], table.index, ["kernel", "case"], object)
-    return table.join(named)
-
-
-def _kernel(op: str, params: str) -> str:
-    return f"{op} {short_axes(params, sizes=False)}".strip()
+    cases = list(zip(table["op"].tolist(), table["params"].tolist(), strict=True))
+    axes = {params: short_axes(params, sizes=False) for params in set(table["params"].tolist())}
+    names = [(f"{op} {axes[params]}".strip(), Benchmark(op, params).case) for op, params in cases]
+    return table.join(pd.DataFrame(names, table.index, ["kernel", "case"], object))

@@ -94,8 +94,8 @@ def counts_line(counts: Counter[Verdict]) -> str:
 
 def controls_line(comparison: Comparison) -> str:
     """Say what the controls make of any change: is it these benchmarks', or the machine's?"""
-    timed = [d for d in comparison.differences if d.metric == DEVICE and d.change is not None]
-    controls = [d for d in timed if d.benchmark.op in CONTROL_OPS]
+    timed = (d for d in comparison.differences if _is_timed(d))
+    controls = [d for d in comparison.differences if d.benchmark.op in CONTROL_OPS and _is_timed(d)]
     moved = [d.change or 0 for d in controls if d.verdict.is_loss or d.verdict.is_gain]
     if moved:
         return (
@@ -107,6 +107,10 @@ def controls_line(comparison: Comparison) -> str:
     if steady and any(d.verdict.is_loss or d.verdict.is_gain for d in timed):
         return "The controls are steady, which points to these benchmarks, not the whole machine."
     return ""
+
+
+def _is_timed(difference: Difference) -> bool:
+    return difference.metric == DEVICE and difference.change is not None
 
 
 def _shown(comparison: Comparison, everything: bool) -> list[Difference]:
