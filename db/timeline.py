@@ -156,7 +156,7 @@ def _aligned(
 
 def read_benchmarks_by_key(connection: Connection, keys: Sequence[int]) -> dict[int, Benchmark]:
     """The keys are written into the query, since binding thousands costs more than reading."""
-    found = {}
+    found: dict[int, Benchmark] = {}
     with closing(connection.connection.cursor()) as cursor:
         for batch in batches(keys):
             wanted = f"WHERE id IN ({_listed(batch)}) ORDER BY id"

@@ -34,7 +34,9 @@ def draw(visit: Visit) -> None:
         _one(visit.history.experiments.find(asked))
         return
     table = outlines_table(visit.history.experiments.latest())
-    text.title("Experiments", "Two sides measured in turns on one device. The newest first.")
+    top = text.title_row()
+    with top.words:
+        text.title("Experiments", "Two sides measured in turns, the newest first. Click one.")
     if table.empty:
         text.nothing_here(
             "No experiment has been made yet.",
@@ -43,19 +45,23 @@ def draw(visit: Visit) -> None:
             "opwatch bisect git:v1.0 git:main --suite my_ops.py",
         )
         return
+    with top.controls:
+        table = table.assign(verdicts=table["verdicts"].str.join(" "))
+        searched = ("id", "kind", "testbed", "before", "after", "verdicts", "outcome")
+        table = tables.search("experiments", table, *searched)
+        downloads.offer("experiments", table)
     columns = [
         column.instants("Started", table["started_at"]),
         column.words("Command", table["kind"]),
         column.words("Testbed", table["testbed"]),
         column.words("Before", table["before"].map(short_hashes)),
         column.words("After", table["after"].map(short_hashes)),
-        column.chips("Verdicts", table["verdicts"].str.join(" ")),
+        column.chips("Verdicts", table["verdicts"]),
         column.words("Outcome", table["outcome"]),
         column.number("Incident", table["incident"], "{:.0f}"),
     ]
     if (row := tables.clicked("experiments", columns, rows=18)) is not None:
         open_page(Page.EXPERIMENTS, id=table["id"].iloc[row])
-    st.caption("Click an experiment to open it.")
 
 
 def _one(experiment: Experiment) -> None:

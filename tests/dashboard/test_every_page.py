@@ -134,7 +134,7 @@ def test_bad_url_gets_a_message(demo_db, path, parameters, message):
 
 def test_search_that_matches_nothing_says_so(demo_db, cudnn_incident):
     with pages_of(demo_db) as draw:
-        pages = [draw(path, q="([*") for path in set(PATHS) - {"", "history", "experiments"}]
+        pages = [draw(path, q="([*") for path in set(PATHS) - {"", "history"}]
         pages.append(draw("incident", number=cudnn_incident, q="([*"))
     for page in pages:
         assert "No rows match." in [caption.value for caption in page.app.caption]

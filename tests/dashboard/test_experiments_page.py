@@ -87,3 +87,8 @@ def test_an_incident_tells_what_its_experiments_showed(own_demo_db, cudnn_incide
         page = Drawn(history, "incident", {"number": cudnn_incident})
     assert f"What experiments show Not caused by {MARKUP}." in page.text
     assert "coincides" not in page.text.lower()
+
+
+def test_its_markdown_follows_the_search(draw):
+    markdown = draw(id="abababab", q="same").download("ab-abababab", "Markdown")
+    assert [line.split(" | ")[1] for line in markdown.splitlines() if "|" in line][2:] == ["steady"]

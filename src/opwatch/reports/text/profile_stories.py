@@ -87,7 +87,7 @@ def fairness_line(diff: ProfileDiff) -> str:
     if diff.call_ratio:
         return (
             f"Nearly every op is called {diff.call_ratio:g} times as often, and neither side marks "
-            "steps. If one profile is only longer, give each its number with --steps."
+            "steps. If one profile is only longer, `opwatch diff --steps` takes each one's number."
         )
     return ""
 
