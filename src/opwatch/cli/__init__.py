@@ -1,5 +1,6 @@
 """The `opwatch` command. Each command imports what it needs itself, to keep `--help` fast."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -15,6 +16,8 @@ from opwatch.model.errors import OpwatchError, Unavailable
 def main() -> None:
     # Imports and rows make many objects and few cycles; the default looks for them far too often.
     gc.set_threshold(50_000)
+    # Collecting them once more on the way out would take a quarter of a short command's time.
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _stop)
     signal.signal(signal.SIGINT, _stop)
     try:
