@@ -26,9 +26,11 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 KERNEL = "copy[dtype=float32,n=65536]/kernel[unroll=4,width=scalar]"
 
 IMPORT_EVERYTHING = """
-import importlib, pkgutil, sys, opwatch
+import importlib, pkgutil, re, sys, opwatch
 for module in pkgutil.walk_packages(opwatch.__path__, "opwatch."):
     # These run on import, or need CuPy or psycopg.
+    if re.search(r"\\.aten$|_adapter$|\\.extraction\\.|\\.suites\\.\\w+\\.", module.name):
+        continue  # it needs a framework
     if module.name.split(".")[-1] not in ("__main__", "env", "cuda", "stream_timer", "silence"):
         print(importlib.import_module(module.name).__file__)
 """

@@ -210,6 +210,6 @@ def test_two_names_for_one_run_pass_no_branch(lab):
 
 
 def test_an_absurd_spread_settles_nothing(lab):
-    lab.nights({"add": [timed(100, noise=1e300), timed(150, noise=1e300)]})
+    lab.nights({"add": [timed(100, noise=1e100), timed(150, noise=1e100)]})
     (comparison,) = compare(lab.history.measured, "latest~1", "latest")
     assert [difference.verdict for difference in comparison.differences] == ["unclear"]

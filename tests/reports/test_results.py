@@ -30,7 +30,8 @@ def test_every_column_holds_its_value_in_its_unit(history):
         "unroll": "",
         "status": "ok",
         "reason": "",
-        "flags": "throttled shared ungated cached excluded re-measured simulated partial",
+        "flags": "throttled shared ungated cached unverified off_stream "
+        "excluded re-measured simulated partial",
         "calls": "8589934592",
         "host_calls": "3",
         "device_us": "125",
