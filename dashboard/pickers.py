@@ -10,7 +10,7 @@ from opwatch.dashboard import text, url
 from opwatch.dashboard.column import chip
 from opwatch.dashboard.pages import Page, link
 from opwatch.dashboard.visit import Visit
-from opwatch.history.references import find_run
+from opwatch.history.references import find_runs
 from opwatch.history.runs import Origin
 from opwatch.model.explanation import proper_name
 from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, HOST, Metric
@@ -43,7 +43,8 @@ def pick_origin(
     """Take the URL's origin, else the last chosen or last measured of those most preferred."""
     origins = _origins(visit)
     if reference := url.get("run"):
-        found = [Origin.of(find_run(visit.history.runs, reference, url.get("testbed")))]
+        named = list(map(Origin.of, find_runs(visit.history.runs, reference, url.get("testbed"))))
+        found = (list(filter(_is_asked_for, named)) or named)[-1:]
     else:
         found = [origin for origin in origins if _is_asked_for(origin)]
         if url.get("source") and not url.get("workload"):  # so a link to those that name none reads
@@ -65,8 +66,11 @@ def pick_origin(
 
 
 def asked_run(visit: Visit, origin: Origin) -> StoredRun | None:
-    reference = url.get("run")
-    return find_run(visit.history.runs, reference, origin.testbed.name) if reference else None
+    """A date or `latest` names a run of each source and workload, and this origin's is meant."""
+    if not (reference := url.get("run")):
+        return None
+    named = find_runs(visit.history.runs, reference, origin.testbed.name)
+    return ([stored for stored in named if Origin.of(stored) == origin] or named)[-1]
 
 
 def pick_run(visit: Visit, origin: Origin, default: StoredRun | None = None) -> StoredRun:

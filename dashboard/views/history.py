@@ -148,8 +148,8 @@ def _totals(shown: Sequence[Series], as_bandwidth: bool) -> None:
         if not series.levels:
             values = [point.value for point in series.points if point.value is not None]
             return Tile(label, format_value(values[-1], unit) if values else "", "in its last run")
-        *earlier, now = series.levels
-        step = change_phrase(change_between(earlier[-1].value, now.value)) if earlier else "steady"
+        earlier, now = series.last_step()
+        step = change_phrase(change_between(earlier.value, now.value)) if earlier else "steady"
         value = format_value(now.value, unit, series.noise)
         return Tile(label, value, f"{step} since {now.first_at:%Y-%m-%d}")
 

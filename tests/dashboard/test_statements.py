@@ -1,6 +1,7 @@
 """A page says nothing false, leaves nothing out in silence, and finds what is looked for."""
 
 import json
+import re
 
 import pytest
 
@@ -205,3 +206,12 @@ def test_a_note_outlasts_a_database_that_is_down(own_demo_db, monkeypatch):
     with History(Settings(db=str(own_demo_db))) as history:
         decision = history.incidents.find(2).decision
     assert (decision.choice, decision.note) == (Choice.ACCEPT, "a long explanation")
+
+
+def test_history_dates_a_step_from_its_first_bad_night(demo):
+    page = demo("history", testbed="gpu-c", source="opwatch", run="latest")
+    assert re.search(r"Device time [\d.]+ us \+31% since", page.text)
+    assert (
+        "tokens_per_s"
+        in demo("history", workload="chat-server", run="latest").app.selectbox[2].options
+    )

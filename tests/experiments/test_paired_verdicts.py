@@ -113,7 +113,7 @@ def test_more_memory_outranks_less_time():
         (None, Status.FAILED, "broken"),
         (Status.OK, None, "missing"),
         (None, Status.OK, "new"),
-        (Status.FAILED, Status.OK, "new"),
+        (Status.FAILED, Status.OK, "fixed"),
         (Status.FAILED, Status.FAILED, "unclear"),
     ],
 )

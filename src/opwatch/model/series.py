@@ -1,6 +1,6 @@
 """One series as the analysis sees it, for a chart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from opwatch.model.finding import Finding
@@ -48,3 +48,12 @@ class Series:
     smallest_change: float | None = None  # that it could show today
     flaky: bool = False  # that is far above its threshold
     workload: str = ""
+
+    def last_step(self) -> tuple[Level | None, Level]:
+        """The present level, and the one before it if there is one. It must have `levels`."""
+        *earlier, now = self.levels
+        # A night that was measured again can get a level of its own, and is where the step began.
+        for level in earlier[-1:]:
+            if level.first_at == level.last_at and now.low <= level.value <= now.high:
+                now = replace(now, first_at=earlier.pop().first_at)
+        return (earlier[-1] if earlier else None), now
