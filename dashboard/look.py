@@ -52,6 +52,9 @@ STYLE = """<style>
 }
 [data-testid="stMainBlockContainer"] { max-width: 1360px; padding: 5.2rem 2.5rem 4rem; }
 [data-testid="stHeader"] { border-bottom: 1px solid var(--line); }
+/* The export of the grid behind a chart's "Show data" would let a name run as a formula. */
+[data-testid="stDataFrame"] [data-testid="stElementToolbar"] { display: none; }
+/* The room above the title takes no space until it holds a notice. */
 div:has(> .st-key-top):not(:has(> .st-key-top .notice)), .st-key-saved { display: none; }
 [data-testid="stWidgetLabel"] p { color: var(--muted); }
 [data-testid="stPageLink"] p { color: var(--info); font-weight: 600; }

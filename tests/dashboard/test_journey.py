@@ -128,7 +128,7 @@ def test_only_a_click_or_enter_opens_an_incident_and_a_decision_happens_once(sit
     listing = tab.locator(".st-key-table-incidents")
     assert listing.locator(".rows").evaluate("rows => rows.scrollWidth <= rows.clientWidth")
     listing.get_by_role("button", name="No.").click()
-    expect(listing.locator("tbody tr").first).to_contain_text(str(number))
+    expect(listing.locator("td").first).to_have_text(str(number))
     listing.get_by_role("button", name="Cause").focus()
     tab.keyboard.press("Tab")
     expect(listing.locator("tbody tr").first).to_be_focused()

@@ -7,7 +7,6 @@ import pytest
 
 from opwatch.history.health import check
 from opwatch.history.history import History
-from opwatch.history.references import find_run
 from opwatch.model.errors import BadInput
 from opwatch.model.finding import Kind, State
 from opwatch.model.headline import story
@@ -21,7 +20,7 @@ STEP = noisy((100, 10), (130, 10))
 def exclude(lab, runs, excluded=True):
     for run in runs:
         lab.history.decisions.exclude(
-            find_run(lab.history.runs, run.run.id), excluded, who="ci", note="hot"
+            lab.history.runs.with_id(run.run.id), excluded, who="ci", note="hot"
         )
 
 
@@ -93,7 +92,7 @@ def test_a_decision_survives_exclusion_and_restoration(lab):
     assert {finding.state for finding in lab.detail(1).findings} == {State.CLEARED}
     exclude(lab, nights[10:], excluded=False)
     assert standing(lab) == [(1, at(10), True)]
-    log = lab.history.decisions.about_run(find_run(lab.history.runs, nights[10].run.id))
+    log = lab.history.decisions.about_run(lab.history.runs.with_id(nights[10].run.id))
     assert [(d.choice, d.who, d.note) for d in log] == [
         (Action.EXCLUDE, "ci", "hot"),
         (Action.RESTORE, "ci", "hot"),

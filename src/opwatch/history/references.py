@@ -138,11 +138,6 @@ def named_field(reference: str) -> str | None:
     return name.strip().lower() if sign else None
 
 
-def find_run(runs: Runs, reference: str, testbed: str | None = None) -> StoredRun:
-    """The last of the runs that a reference names."""
-    return find_runs(runs, reference, testbed)[-1]
-
-
 def _counted_back(runs: list[StoredRun], back: int) -> list[StoredRun]:
     """Within each origin, and within each shard where the last run was one."""
     series = defaultdict[Origin, list[StoredRun]](list)
