@@ -59,11 +59,11 @@ def torch_compiled(device: Device) -> dict[str, Run]:
 @benchmark(Cuda)
 def torch_graph(device: Device) -> Call:
     torch, x = _imported("torch"), _matrix(device)
-    expected = x @ x  # cuBLAS has to be set up before a capture
+    torch.mm(x, x)  # cuBLAS has to be set up before a capture
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = x @ x
-    return Call(graph.replay, outputs=y, reference=lambda: expected)
+    return Call(graph.replay, outputs=y, reference=lambda: x @ x)  # which keeps x alive, too
 
 
 @benchmark()

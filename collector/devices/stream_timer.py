@@ -19,7 +19,7 @@ _TICKS_NS = (4096, 2048, 2000, 1024, 1000, 512, 500, 256, 128, 100, 64, 32)
 _ON_GRID = 0.4  # times on a grid score 1, and those on another grid or none score under 0.25
 _FLOOR_SAMPLES = 32
 _LEAST_KERNEL_S = 0.6e-6  # if an empty kernel adds less than this, it cannot be told from none
-_OUTLASTING_S = 15e-6  # waiting for an idle device takes a few microseconds
+_OUTLASTING_S = 15e-6
 
 
 def grid_ns(times_s: Sequence[float]) -> int | None:
@@ -91,7 +91,9 @@ class StreamTimer:
         self.synchronize_stream()
         start = time.perf_counter()
         self.synchronize()
-        return time.perf_counter() - start > _OUTLASTING_S
+        end = time.perf_counter()
+        self.synchronize()  # what the wait costs on an idle device, which differs between systems
+        return (end - start) - (time.perf_counter() - end) > _OUTLASTING_S
 
     def time_device(self, run: Callable[[], object], *, gated: bool) -> float | None:
         """The gate holds the stream until everything is enqueued, so no launch delay is timed."""

@@ -112,6 +112,9 @@ class Frameworks:
         counted()
         return None if None in peaks else sum(filter(None, peaks))
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, MemoryError) or any(each.is_out_of_memory(error) for each in self)
+
     def release_memory(self) -> None:
         for each in self:
             each.release_memory()

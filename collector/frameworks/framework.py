@@ -63,6 +63,9 @@ class Framework:
         run()
         return 0
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return False
+
     def release_memory(self) -> None:
         """Hand its cached allocations back."""
 

@@ -1,7 +1,7 @@
 """JAX, which runs on a stream of its own and returns before its work is done."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -9,14 +9,24 @@ from numpy.typing import NDArray
 
 from opwatch.collector.frameworks.framework import Framework
 
+if TYPE_CHECKING:
+    from opwatch.collector.devices.device import Device
+
 
 class Adapter(Framework):
     has_own_stream = True
+
+    def __init__(self, device: "Device") -> None:
+        super().__init__(device)
+        # Or JAX makes a context on every card, as it starts.
+        if device.kind == "cuda" and jax.config.values["jax_cuda_visible_devices"] == "all":
+            jax.config.update("jax_cuda_visible_devices", str(device.index))
 
     def handle(self) -> Any:
         if self._device.kind == "cpu":
             return jax.devices("cpu")[0]
         found = jax.devices("cuda")
+        self._device.xp.cuda.runtime.setDevice(self._device.index)  # starting may change the card
         return next(each for each in found if each.local_hardware_id == self._device.index)
 
     def owns(self, value: object) -> bool:
@@ -56,3 +66,6 @@ class Adapter(Framework):
             return None
         plan = new[0].get_compiled_memory_stats()
         return int(plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)

@@ -34,7 +34,7 @@ def _attention(name: str) -> _Switch:
     return getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
 
 
-# The older way to allow TF32 comes before the newer, because setting it changes both.
+# Setting one TF32 switch changes others, so the older come first, and each before its parts.
 _SWITCHES: Mapping[str, _Switch] = {
     "matmul_precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
@@ -49,6 +49,7 @@ _SWITCHES: Mapping[str, _Switch] = {
         path: _backend(path)
         for path in (
             *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),
+            *("fp32_precision", "cudnn.fp32_precision"),
             *("cuda.matmul.fp32_precision", "cudnn.conv.fp32_precision"),
             *("cudnn.rnn.fp32_precision", "mkldnn.enabled"),
         )
@@ -154,6 +155,9 @@ class Adapter(Framework):
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             run()
         return _peak_bytes(profile.kineto_results.experimental_event_tree())
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, torch.OutOfMemoryError)
 
     def release_memory(self) -> None:
         if self._stream is not None:

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -86,8 +86,6 @@ class _SetUp:
     users: int = 0
     has_run_first: bool = False
     reference: _Reference | None = None
-    # A freed output could come back as a later variant's uninitialised buffer, and pass.
-    kept: list[Arrays] = field(default_factory=list)
 
 
 class FunctionCase:
@@ -97,6 +95,12 @@ class FunctionCase:
         self._case = case
         self._device = device
         self._shared: _SetUp | None = None
+        # A freed output could come back as a later variant's uninitialised buffer, and pass.
+        self._kept: list[Arrays] = []
+
+    def drop_outputs(self) -> None:
+        """Call it before any timing: while they live, `torch.compile` replays no CUDA graph."""
+        self._kept.clear()
 
     def variants(self) -> tuple[str, ...]:
         with self._using() as set_up:
@@ -125,9 +129,6 @@ class FunctionCase:
         except WrongAnswer:
             self._shared = None  # it may have changed the inputs of those after it
             raise
-        finally:
-            if variant == next(reversed(list(set_up.calls))):
-                set_up.kept.clear()
 
     @contextmanager
     def _using(self) -> Iterator[_SetUp]:
@@ -141,7 +142,6 @@ class FunctionCase:
         finally:
             set_up.users -= 1
             if not set_up.users:
-                set_up.kept.clear()
                 set_up.teardown.close()
 
     def _run_function(self) -> _SetUp:
@@ -206,7 +206,7 @@ class FunctionCase:
         repeats = not self._problem(later, first, call)
         if is_first and not reference:
             set_up.reference = _Reference(first, variant, repeats)
-        set_up.kept += [earlier, outputs]
+        self._kept += [earlier, outputs]
         is_checked = bool(reference and first)
         return Examined(call, first_call_s, peak_bytes, outputs, is_checked, repeats)
 
@@ -276,10 +276,10 @@ def _differ(answer: Answer, other: Answer) -> bool:
 
 
 def _spoiled(values: Any) -> Any:
-    """Finite and out of order, so that an op which works in place changes them as well."""
+    """Large, out of order and not all finite, so that an op in place changes them as well."""
     if values.dtype.kind not in "fc":
         return np.invert(values)
-    pattern = np.array([3.25, -7.5, 0.375, -1.75, 12.0, -0.625, 5.5], values.dtype)
+    pattern = np.array([-3e4, np.nan, 3e4, 0.375, -1.75, 12.0, -0.625], values.dtype)
     return np.resize(pattern, values.shape)
 
 

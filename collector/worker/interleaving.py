@@ -92,12 +92,15 @@ class InterleavedJobs:
         self._device.look_for_neighbours()
         # Before any variant, so that a device which cannot work is never blamed on one.
         self._device.warm_up()
-        room_bytes = _MEMORY_SHARE * self._device.free_bytes()
+        free_bytes = self._device.free_bytes()
+        room_bytes = _MEMORY_SHARE * free_bytes
         for jobs in by_case(self._jobs):
             # A set-up that yields may be inside a `with`, such as autocast, that others would feel.
             is_alone = isinstance(jobs[0].case, FunctionOp) and isgeneratorfunction(jobs[0].method)
-            if is_alone:
+            # A case with no work model does not say what it holds, so the device is asked too.
+            if is_alone or free_bytes - self._device.free_bytes() > room_bytes:
                 yield from self._sample()
+                release_memory(self._device)
             yield Working(tuple(job.benchmark for job in jobs))
             try:
                 data = CaseData(jobs[0].case, self._device)
@@ -126,11 +129,12 @@ class InterleavedJobs:
             return
         except (Exception, SystemExit) as error:
             result = self._failure(job, error, stack)
-            crowded = isinstance(error, MemoryError) and bool(self._waiting)
+            crowded = self._device.frameworks.is_out_of_memory(error) and bool(self._waiting)
         with suppress(MemoryError):
             data.restore_inputs()
         if crowded:  # the others' buffers may be all that it lacked
             yield from self._sample()
+            self._device.frameworks.release_memory()
             yield from self._admit(job, data)
         else:
             yield result

@@ -14,6 +14,7 @@ from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Arrays, Call, Op, Skip, Tolerance, as_tuple
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
+from opwatch.collector.frameworks.adoption import Switches
 from opwatch.collector.worker.functions import (
     Examined,
     FunctionCase,
@@ -153,9 +154,15 @@ def verify(job: Job, data: CaseData, stack: ExitStack, observe: Observer | None 
         examined.peak_bytes,
         examined.is_checked,
         is_on_stream=not escapes,
-        enter=partial(device.frameworks.enter, device.frameworks.switches()),
+        enter=partial(_enter, data, device.frameworks.switches()),
         answer=partial(_answer, call, data, examined.repeats),
     )
+
+
+def _enter(data: CaseData, switches: Switches) -> None:
+    if data.function:
+        data.function.drop_outputs()
+    data.device.frameworks.enter(switches)
 
 
 def _outlasts(call: Call, device: Device) -> bool:

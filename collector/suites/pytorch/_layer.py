@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch._functorch import config as compiling
 
-from opwatch import Call, Cuda, Device, Tolerance, Work, benchmark
+from opwatch import Call, Cuda, Device, Skip, Tolerance, Work, benchmark
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Shapes = Sequence[Mapping[str, object]]
@@ -33,6 +33,19 @@ def at_shapes(anywhere: Shapes, on_gpus: Shapes) -> Callable[[Function], Functio
 
 def normal(device: Device, dtype: str, *shape: int, scale: float = 1.0) -> torch.Tensor:
     return (scale * torch.randn(shape, device=device.torch)).to(getattr(torch, dtype))
+
+
+def compiled(function: Callable[..., Any], on: torch.Tensor, **options: bool) -> Callable[..., Any]:
+    """Where Inductor cannot compile, it may run the function as it is, and not say so."""
+
+    def skip(*_: object) -> None:
+        raise Skip("this card has no bfloat16 for Inductor to compile for")
+
+    is_narrow = on.is_cuda and on.dtype is torch.bfloat16
+    if is_narrow and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return skip
+    made: Callable[..., Any] = torch.compile(function, **options)
+    return made
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +87,7 @@ class Layer:
         return self._call(run, self.backward_work, reference)
 
     def compiled(self) -> Callable[..., torch.Tensor]:
-        function: Callable[..., torch.Tensor] = torch.compile(self.function, fullgraph=True)
-        return function
+        return compiled(self.function, self.inputs[0], fullgraph=True)
 
     def _upstream(self, output: torch.Tensor) -> torch.Tensor:
         """The gradient from the next layer, which has the same values in every precision."""

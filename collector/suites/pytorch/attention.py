@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ _BACKENDS = {
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "math": SDPBackend.MATH,
 }
-_REFUSALS = ("No available kernel", "No viable backend", "No execution plans")
+_REFUSALS = ("No available kernel", "No viable backend", "execution plans", "No valid engine")
 
 _shapes = at_shapes(
     [
@@ -37,10 +38,10 @@ def torch_attention(device: Device, **shape: Any) -> dict[str, Call]:
     layer, using = _attention(device, **shape)
     return {
         "auto": layer.forward(),
-        "flash": layer.forward(using("flash")),
-        "cudnn": layer.forward(using("cudnn")),
-        "efficient": layer.forward(using("efficient")),
-        "math": layer.forward(using("math")),
+        "flash": using("flash", layer.forward),
+        "cudnn": using("cudnn", layer.forward),
+        "efficient": using("efficient", layer.forward),
+        "math": using("math", layer.forward),
     }
 
 
@@ -49,33 +50,38 @@ def torch_attention_backward(device: Device, **shape: Any) -> dict[str, Call]:
     layer, using = _attention(device, **shape)
     return {
         "auto": layer.backward(),
-        "flash": layer.backward(using("flash")),
-        "cudnn": layer.backward(using("cudnn")),
-        "efficient": layer.backward(using("efficient")),
-        "math": layer.backward(using("math")),
+        "flash": using("flash", layer.backward),
+        "cudnn": using("cudnn", layer.backward),
+        "efficient": using("efficient", layer.backward),
+        "math": using("math", layer.backward),
     }
 
 
 def _attention(
     device: Device, dtype: str, batch: int, heads: int, seq: int, head: int, causal: bool
-) -> tuple[Layer, Callable[[str], Callable[..., torch.Tensor]]]:
+) -> tuple[Layer, Callable[[str, Callable[..., Call]], Call]]:
     # Each backend that is left out warns of it, and the skip says as much.
     warnings.filterwarnings("ignore", ".*(kernel not used because|has been runtime disabled)")
 
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
-    def using(name: str) -> Callable[..., torch.Tensor]:
+    def using(name: str, direction: Callable[..., Call]) -> Call:
         def attend_by_backend(*inputs: torch.Tensor) -> torch.Tensor:
+            with sdpa_kernel(_BACKENDS[name]):
+                return attend(*inputs)
+
+        call = direction(attend_by_backend)
+
+        def run() -> object:
             try:
-                with sdpa_kernel(_BACKENDS[name]):
-                    return attend(*inputs)
+                return call.run()
             except RuntimeError as error:
                 if any(refusal in str(error) for refusal in _REFUSALS):
                     raise Skip(f"the {name} backend does not run this case here") from None
                 raise
 
-        return attend_by_backend
+        return replace(call, run=run)
 
     def exact(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         scores = q @ k.mT / math.sqrt(head)

@@ -7,7 +7,13 @@ from typing import Any
 import torch
 
 from opwatch import Call, Device, Work
-from opwatch.collector.suites.pytorch._layer import ITEM_BYTES, TOLERANCES, at_shapes, normal
+from opwatch.collector.suites.pytorch._layer import (
+    ITEM_BYTES,
+    TOLERANCES,
+    at_shapes,
+    compiled,
+    normal,
+)
 
 _RATE, _DECAY = 0.1, 0.5  # large, so that a step stands out from the rounding of 16 bits
 # Parameter, gradient and both moments are read, and all but the gradient are written.
@@ -54,5 +60,5 @@ def torch_adamw(device: Device, dtype: str, width: int) -> dict[str, Call]:
     return {
         "fused": stepping(fused=True),
         "eager": stepping(foreach=True),
-        "compiled": stepping(torch.compile, foreach=True),
+        "compiled": stepping(lambda step: compiled(step, first[0]), foreach=True),
     }

@@ -62,15 +62,35 @@ def torch_buffers(device):
     }
 
 
-@benchmark(precision=("high", "highest"))
-def switched(device, precision):
-    if precision == "high":
-        torch.set_float32_matmul_precision(precision)
+@benchmark(way=("older", "newer", "cudnn", "none"))
+def switched(device, way):
+    """It fails if an earlier case's switch is still in force."""
+    assert torch.get_float32_matmul_precision() == "highest"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"
+    if way == "older":
+        torch.set_float32_matmul_precision("high")
+    elif way != "none":
+        (torch.backends if way == "newer" else torch.backends.cudnn).fp32_precision = "tf32"
 
     def run():
-        assert torch.get_float32_matmul_precision() == precision
+        assert (torch.backends.cuda.matmul.fp32_precision == "tf32") == (way != "none")
 
     return run
+
+
+@benchmark()
+def crowded(device):
+    """The second variant runs out of memory once, as if the first held it."""
+
+    def second():
+        if not _WAS_REFUSED:
+            _WAS_REFUSED.append(True)
+            raise torch.OutOfMemoryError
+
+    return {"first": lambda: None, "second": second}
+
+
+_WAS_REFUSED = []
 
 
 @benchmark(n=range(1, 11))

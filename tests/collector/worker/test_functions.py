@@ -1,6 +1,7 @@
 """`@benchmark`, on NumPy and in this process."""
 
 import random
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -228,6 +229,8 @@ def test_a_call_that_only_hands_back_an_earlier_array_is_wrong(make):
     [
         lambda x: lambda: np.multiply(x, 2, out=x),
         lambda x: lambda: np.abs(x, out=x),
+        lambda x: lambda: np.clip(x, -20, 20, out=x),
+        lambda x: lambda: np.nan_to_num(x, copy=False),
         lambda x: Call(x.sort, outputs=x),
         lambda x: lambda: x.T,
         lambda x: lambda: (x, x + 1),
@@ -313,3 +316,18 @@ def test_a_context_around_a_yield_holds_for_that_case_alone():
     first, last = jobs(outside)
     list(InterleavedJobs([first, *jobs(within), last], cpu(), Budget(0, 0)))
     assert seen == {("raise", "raise"), ("call", "call"), (1, "warn"), (2, "warn")}
+
+
+def test_no_checked_output_is_still_alive_while_a_variant_is_timed():
+    made, alive = [], []
+
+    def make(x):
+        def run():
+            alive.append(sum(each() is not None for each in made))
+            made.append(weakref.ref(y := x + 1))
+            return y
+
+        return {"first": run, "last": run}
+
+    measured(make, only="first")
+    assert (alive[:2], set(alive[2:])) == ([0, 1], {0})
