@@ -59,6 +59,7 @@ class Layer:
     backward_work: Work
     exact: Callable[..., torch.Tensor] | None = None
     library: str = "torch"
+    slack: float = 1  # times the usual tolerance
 
     def forward(self, function: Callable[..., torch.Tensor] | None = None) -> Call:
         """`function` is another way to compute it, such as its compiled form."""
@@ -102,5 +103,5 @@ class Layer:
         return (self.exact or self.function)(*inputs)
 
     def _call(self, run: Callable[[], Any], work: Work, reference: Callable[[], Any]) -> Call:
-        tolerance = TOLERANCES[self.dtype]
+        tolerance = Tolerance(of_largest=self.slack * TOLERANCES[self.dtype].of_largest)
         return Call(run, work=work, reference=reference, tolerance=tolerance, library=self.library)

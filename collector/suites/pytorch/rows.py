@@ -78,7 +78,9 @@ def _layer_norm(device: Device, dtype: str, rows: int, width: int) -> Layer:
         return functional.layer_norm(x, (width,), weight, bias)
 
     inputs = normal(device, dtype, rows, width), *(normal(device, dtype, width) for _ in range(2))
-    return Layer(layer_norm, inputs, dtype, *_works(rows * width, 8, 13))
+    # On the CPU, PyTorch sums the weight's gradient over the rows in 16 bits.
+    slack = 4 if device.kind == "cpu" else 1
+    return Layer(layer_norm, inputs, dtype, *_works(rows * width, 8, 13), slack=slack)
 
 
 def _rms_norm(device: Device, dtype: str, rows: int, width: int) -> Layer:

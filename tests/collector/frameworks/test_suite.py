@@ -70,6 +70,14 @@ def test_the_torch_suite_is_right_and_compiles_in_its_first_call():
     assert results[compiled].values[PEAK_MEMORY] == pytest.approx(2 * 256 * 128, rel=0.1)
 
 
+def test_sums_over_many_rows_are_within_their_tolerance():
+    require(find_spec("torch"), "PyTorch")
+    scope = Scope(("torch",), ("*_norm_backward*rows=512*/eager",))
+    with prepare(Request("rig", "cpu", scope)) as collection:
+        outcomes = list(collection.verify(collection.benchmarks[3:]))
+    assert [each.result.reason for each in outcomes] == [None] * 4
+
+
 def test_the_named_suites_keep_their_ids():
     require(find_spec("torch"), "PyTorch")
     listed = list_benchmarks("cuda", Scope(("torch", "collectives")))[3:]
