@@ -59,7 +59,10 @@ div:has(> .st-key-top):not(:has(> .st-key-top .notice)), .st-key-saved { display
 [data-testid="stWidgetLabel"] p { color: var(--muted); }
 [data-testid="stPageLink"] p { color: var(--info); font-weight: 600; }
 [data-testid="stPageLink"] a { min-height: 2.5rem; }
-[data-testid="stCode"] code { word-break: break-all; }
+.stHtml .command {
+  margin: 0; padding: .8rem 1rem; border-radius: 6px; background: var(--panel); font-size: 13px;
+  white-space: pre-wrap; user-select: all; -webkit-user-select: all; cursor: pointer;
+}
 .stHtml { overflow-wrap: anywhere; }
 .stHtml p { margin: 0; }
 .stHtml h1 { font-size: 1.75rem; font-weight: 650; line-height: 1.25; margin: 0 0 .3rem; }

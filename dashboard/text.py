@@ -99,8 +99,8 @@ def nothing_here(lead: str, why: str, *commands: str) -> None:
 
 
 def command(line: str) -> None:
-    # With no language, no highlighter has to be loaded.
-    st.code(line, language=None, wrap_lines=True)
+    """A click selects all of it. `st.code` would load a highlighter of 1.5 MB to show it."""
+    st.html(tag("pre", line, style="command", tip="Click to select it"))
 
 
 def facts(rows: Mapping[str, str]) -> None:

@@ -57,8 +57,7 @@ class Drawn:
 
     @property
     def text(self):
-        plain = (element.value for element in (*self.app.code, *self.app.caption))
-        return " ".join([_words(self.markup), *plain])
+        return " ".join([_words(self.markup), *(caption.value for caption in self.app.caption)])
 
     @property
     def url(self):

@@ -11,6 +11,7 @@ from opwatch.history.runs import Origin
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.comparison import Comparison, Difference, Verdict
 from opwatch.model.metric import DEVICE, WALL
+from opwatch.model.rules import NO_RULES
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import counted, format_change, listed
 
@@ -52,6 +53,7 @@ class Advice:
 
 def read_algorithms(history: History, stored: StoredRun) -> Algorithms:
     rules = history.rules.of(stored.run.testbed)
+    ids = [each.id for each in history.measured.benchmarks() if "algorithm=" in each.variant]
     rows = [
         (
             *(r.benchmark.op, r.benchmark.params, r.benchmark.id, asked),
@@ -59,7 +61,7 @@ def read_algorithms(history: History, stored: StoredRun) -> Algorithms:
             *(str(r.status), r.reason, r.device_s or r.wall_s, r.workspace_bytes),
             rules.threshold(r.benchmark, DEVICE),
         )
-        for r in history.measured.results(stored)
+        for r in history.measured.look_up(stored, ids, rules=NO_RULES).values()
         if (asked := r.benchmark.knobs.get("algorithm")) and _is_cudnn(r.benchmark, r.library)
     ]
     every = pd.DataFrame(rows, columns=list(_TIMING_TYPES), dtype=object).astype(_TIMING_TYPES)
