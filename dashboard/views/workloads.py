@@ -63,8 +63,7 @@ def draw(visit: Visit) -> None:
         charts.waterfall(diff.ops, "ops").draw()
         text.write(text.muted(stories.reasons_line(diff)))
         if profile.step_s:
-            where = pickers.origin_parameters(visit, origin)
-            link(Page.HISTORY, "The step's history", benchmark=STEP.id, **where)
+            pickers.history_link(visit, origin, STEP.id, label="The step's history")
     with right:
         _breakdown({"Baseline": diff.before, "This run": diff.after})
     if op := _choose_op(diff):
@@ -118,7 +117,7 @@ def _breakdown(sides: dict[str, Profile]) -> None:
 
 def _choose_op(diff: ProfileDiff) -> Move | None:
     with text.heading("All ops", "Click an op for its kernels and input shapes."):
-        table = tables.search("ops", moves_table(diff.ops, diff), "op")
+        table = tables.search("ops", moves_table(diff.ops, diff), "op", "why")
         downloads.offer("diff", table)
     row = tables.pick("ops", _columns(table), {"op": table["op"].tolist()}, rows=8)
     return None if row is None else diff.ops[table.index[row]]
@@ -126,9 +125,7 @@ def _choose_op(diff: ProfileDiff) -> Move | None:
 
 def _one_op(visit: Visit, origin: Origin, diff: ProfileDiff, op: Move) -> None:
     with text.heading(op.name, stories.change_words(op.before_s, op.after_s)):
-        where = pickers.origin_parameters(visit, origin)
-        show = PER_STEP[diff.metric].name
-        link(Page.HISTORY, "Its history", benchmark=op.name, show=show, **where)
+        pickers.history_link(visit, origin, op.name, PER_STEP[diff.metric].name)
     left, right = st.columns(2, gap="large")
     with left:
         _parts(diff, op, op.kernels, "kernel", "kernels")
