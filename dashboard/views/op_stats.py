@@ -11,6 +11,7 @@ from opwatch.dashboard.text import Tile
 from opwatch.dashboard.views import results
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
+from opwatch.history.tables.results import as_results
 from opwatch.model.metric import BUILT_IN, CALL_TIMES, DEVICE, WALL, Metric, in_order
 from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.rules import NO_RULES
@@ -56,7 +57,7 @@ def draw(visit: Visit) -> None:
     with right:
         _second_chart(stats)
     if (op := _ops_table(stats, labels)) is not None:
-        _one_op(visit, stored, op)
+        _one_op(visit, stored, stats, op)
 
 
 def _lower(label: str) -> str:
@@ -149,9 +150,8 @@ def _ops_table(stats: OpStats, labels: dict[Metric, str]) -> str | None:
     return None if row is None else str(table["op"].iloc[row])
 
 
-def _one_op(visit: Visit, stored: StoredRun, op: str) -> None:
-    every = results.read(visit, stored)
-    own = every[every["op"] == op]
+def _one_op(visit: Visit, stored: StoredRun, stats: OpStats, op: str) -> None:
+    (own,) = as_results([stats.frame[stats.frame["op"] == op].reset_index(drop=True)], [stored])
     with text.heading(op, f"{counted(len(own), 'benchmark')} in this run. Times are for one call."):
         to_history = st.empty()
         downloads.offer("results", own)

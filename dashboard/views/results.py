@@ -4,18 +4,11 @@ import pandas as pd
 
 from opwatch.dashboard import column
 from opwatch.dashboard.pickers import metric_label
-from opwatch.dashboard.visit import Visit
-from opwatch.history.tables.results import results_table
 from opwatch.model.metric import CALL_TIMES, WALL
 from opwatch.model.result import Flag, Status
 from opwatch.model.run import Testbed
-from opwatch.model.stored import StoredRun
 
 _MARKS = {*Flag, *Status} - {Status.OK}
-
-
-def read(visit: Visit, stored: StoredRun) -> pd.DataFrame:
-    return visit.read(stored.run.testbed, results_table, visit.history.measured, [stored])
 
 
 def figures(table: pd.DataFrame, testbed: Testbed) -> list[column.Column]:

@@ -13,7 +13,7 @@ from opwatch.dashboard.views import decisions, results
 from opwatch.dashboard.views.point import environment
 from opwatch.dashboard.visit import Visit
 from opwatch.history.runs import Origin
-from opwatch.history.tables.results import measurements_table
+from opwatch.history.tables.results import measurements_table, results_table
 from opwatch.model.metric import CALL_TIMES
 from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.result import Status
@@ -101,7 +101,7 @@ def _scope(visit: Visit, stored: StoredRun) -> None:
 
 
 def _results(visit: Visit, stored: StoredRun) -> None:
-    table = results.read(visit, stored)
+    table = visit.read(stored.run.testbed, results_table, visit.history.measured, [stored])
     counts = stored.counts
     labels = {"reasons": "Reasons", "not-ok": "Not OK"} if counts.ok < counts.total else {}
     timed = table[[f"{metric}_us" for metric in CALL_TIMES]].notna().any(axis=None)

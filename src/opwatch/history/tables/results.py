@@ -22,7 +22,12 @@ def results_tables(
     measured: Measured, runs: Sequence[StoredRun], globs: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
     """The table in parts of a bounded size, so that any history can be streamed."""
-    for frame, table in _with_their_runs(measured.frames(runs, globs), runs):
+    return as_results(measured.frames(runs, globs), runs)
+
+
+def as_results(frames: Iterable[pd.DataFrame], runs: Sequence[StoredRun]) -> Iterator[pd.DataFrame]:
+    """Give these runs' frames, as `Measured.frames` reads them, the columns of the export."""
+    for frame, table in _with_their_runs(frames, runs):
         for name in ("benchmark", "op", "params", "variant", "unroll", "status", "reason"):
             table[name] = frame[name]
         for name in ("device", "host", "wall", "first_call"):

@@ -27,6 +27,7 @@ class OpStats:
     counted: pd.DataFrame  # the measurements that it sums, each with its `bound`
     ceilings: Ceilings
     broken: "pd.Series[int]"  # by op, how many of its results are wrong or failed
+    frame: pd.DataFrame  # every result of the run
 
     def total_s(self, metric: Metric) -> float | None:
         total_us = self.table[f"total_{metric}_us"].sum(min_count=1)
@@ -51,7 +52,7 @@ def op_stats(history: History, stored: StoredRun) -> OpStats:
         counted = _default_variants(counted)
     table = _sum_by_op(counted).assign(run=stored.run.id, testbed=stored.run.testbed.name)
     broken = frame.loc[frame["status"].isin([Status.WRONG, Status.FAILED]), "op"].value_counts()
-    return OpStats(table[list(STATS_COLUMNS)], counted, ceilings(frame), broken)
+    return OpStats(table[list(STATS_COLUMNS)], counted, ceilings(frame), broken, frame)
 
 
 def for_people(table: pd.DataFrame) -> pd.DataFrame:
