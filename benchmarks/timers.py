@@ -18,11 +18,12 @@ from opwatch.collector.controls import ControlGemm
 from opwatch.collector.devices.choice import choose
 from opwatch.collector.devices.opening import open_device
 from opwatch.collector.ops.streaming import Axpy, Copy
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.estimates import estimate
 from opwatch.collector.worker.kernel_tracing import trace_call
 from opwatch.collector.worker.outputs import call_once
 from opwatch.collector.worker.sampling import Sampler
-from opwatch.collector.worker.verification import CaseData, set_up
+from opwatch.collector.worker.verification import set_up
 
 OURS, CUPYX, TRITON, CUPTI = "opwatch", "cupyx", "triton", "cupti"
 SIZES = (2**10, 2**14, 2**18, 2**22, 2**24, 2**26)

@@ -7,10 +7,11 @@ from typing import Any
 from opwatch.collector.api.op import Tolerance
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.interleaving import by_case, release_memory, require_working
 from opwatch.collector.worker.mismatch import deviation
 from opwatch.collector.worker.protocol import Deviation, Outcome, Working
-from opwatch.collector.worker.verification import CaseData, not_ok, verify
+from opwatch.collector.worker.verification import not_ok, verify
 from opwatch.model.result import Result
 
 

@@ -12,10 +12,11 @@ from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Work
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Cuda, Device
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.estimates import estimate, noise
 from opwatch.collector.worker.protocol import Budget, Working
 from opwatch.collector.worker.sampling import Sampler
-from opwatch.collector.worker.verification import CaseData, Verified, describe, not_ok, verify
+from opwatch.collector.worker.verification import Verified, describe, not_ok, verify
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.errors import Unavailable
 from opwatch.model.metric import BUS_BANDWIDTH, DEVICE, ENERGY, FIRST_CALL, HOST, PEAK_MEMORY, WALL

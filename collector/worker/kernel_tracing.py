@@ -6,10 +6,11 @@ from opwatch.collector import cupti
 from opwatch.collector.api.op import Call
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.interleaving import by_case, release_memory, require_working
 from opwatch.collector.worker.outputs import call_once
 from opwatch.collector.worker.protocol import Working
-from opwatch.collector.worker.verification import CaseData, set_up
+from opwatch.collector.worker.verification import set_up
 from opwatch.model.run import KernelsTraced
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
 from opwatch.collector.worker import protocol
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.estimates import estimate
 from opwatch.collector.worker.heap import shuffle_heap
 from opwatch.collector.worker.interleaving import release_memory, require_working
 from opwatch.collector.worker.outputs import on_host, time_host
-from opwatch.collector.worker.verification import CaseData, Verified, not_ok, verify
+from opwatch.collector.worker.verification import Verified, not_ok, verify
 from opwatch.model.metric import FIRST_CALL, PEAK_MEMORY
 from opwatch.model.result import Result, known_values
 

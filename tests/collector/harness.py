@@ -10,6 +10,7 @@ from opwatch.collector.api.variants import jobs_of
 from opwatch.collector.devices.cpu import CpuDevice
 from opwatch.collector.devices.host_compiler import NO_COMPILER
 from opwatch.collector.worker import verification
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.outputs import call_once
 from opwatch.model.result import Result, Status
 from tests.support import require
@@ -23,7 +24,7 @@ def cpu():
 def verify(case, device=None, only="*", kind=None):
     """One result for each variant whose spelling, as in `kernel[unroll=4]`, matches `only`."""
     device = device or cpu()
-    data = verification.CaseData(case, device)
+    data = CaseData(case, device)
     results = []
     for job in _jobs(case, device, only, kind):
         try:
@@ -53,7 +54,7 @@ def outputs_of(case, variant, inputs, device=None, kind=None):
     """What the first variant that matches gives for these inputs: a tuple of NumPy arrays."""
     device = device or cpu()
     job = _jobs(case, device, variant, kind)[0]
-    data = verification.CaseData(case, device, inputs)
+    data = CaseData(case, device, inputs)
     with device.poisoning(), verification.set_up(job, data) as call:
         outputs = as_tuple(call_once(call, device))
         return tuple(np.array(device.to_host(output)) for output in outputs)

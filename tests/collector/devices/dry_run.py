@@ -13,11 +13,12 @@ import numpy as np
 from opwatch import Cuda
 from opwatch.collector.devices import host_compiler
 from opwatch.collector.ops._layers import Layer
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.loading import builtin_ops
 from opwatch.collector.worker.mismatch import default_tolerance, mismatch
 from opwatch.collector.worker.outputs import call_once
 from opwatch.collector.worker.selection import select
-from opwatch.collector.worker.verification import CaseData, set_up
+from opwatch.collector.worker.verification import set_up
 from opwatch.model.run import Scope
 from tests.collector.devices import contract, driverless
 

@@ -19,8 +19,9 @@ from opwatch.collector.devices.choice import choose
 from opwatch.collector.devices.opening import open_device
 from opwatch.collector.frameworks import adoption
 from opwatch.collector.worker import packages
+from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.outputs import WrongAnswer, on_host
-from opwatch.collector.worker.verification import CaseData, verify
+from opwatch.collector.worker.verification import verify
 
 
 class Torch:
