@@ -12,6 +12,7 @@ from opwatch.model.run import Testbed
 S = TypeVar("S")
 T = TypeVar("T")
 
+_USUAL_HEADER = "X-Forwarded-User"
 _SEEN = "revisions"
 
 
@@ -20,7 +21,7 @@ class Site:
     history: History
     writable: bool
     local: bool  # it listens on loopback
-    user_header: str | None = None  # where a proxy puts the viewer's name
+    user_header: str | None = None  # where a proxy puts the viewer's name, if not in the usual one
 
 
 class Visit:
@@ -42,11 +43,12 @@ class Visit:
     @property
     def who(self) -> str | None:
         """Whom a decision is recorded under. None is the account that serves the dashboard."""
-        if header := self._site.user_header:
-            # Headers arrive as Latin-1, and proxies write names in UTF-8.
-            sent = st.context.headers.get(header, "").encode("latin-1")
-            return sent.decode(errors="replace").strip() or "anonymous"
-        return None if self._site.local else "anonymous"
+        named = self._site.user_header
+        # Headers arrive as Latin-1, and proxies write names in UTF-8.
+        sent = st.context.headers.get(named or _USUAL_HEADER, "").encode("latin-1")
+        if name := sent.decode(errors="replace").strip():
+            return name
+        return None if self._site.local and not named else "anonymous"
 
     def read(self, about: Testbed | None, reader: Callable[..., T], *arguments: object) -> T:
         """`reader(*arguments)`, kept until that testbed, or with None any, is written.

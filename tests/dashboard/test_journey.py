@@ -57,7 +57,7 @@ def site(demo_db, tmp_path_factory):
     db, url = shutil.copy(demo_db, folder), f"http://127.0.0.1:{port}/opwatch"
     env = os.environ | {"OPWATCH_DASHBOARD_URL": url, "OPWATCH_CONFIG": os.devnull}
     with (
-        serving(db, "--user-header", "X-Forwarded-User", env=env) as served,
+        serving(db, env=env) as served,
         proxy.nginx(folder, port, served.url),
         History(Settings(db=db, dashboard_url=url)) as history,
         chromium() as browser,

@@ -236,9 +236,9 @@ def test_database_that_goes_down_gives_one_message_and_comes_back():
 
 
 @pytest.mark.parametrize(
-    ("header", "who"), [(None, None), ("X-User", "Zoë"), ("Other", "anonymous")]
+    ("header", "who"), [(None, "anyone"), ("X-User", "Zoë"), ("Other", "anonymous")]
 )
-def test_a_name_is_taken_only_from_the_header_that_was_named(header, who, monkeypatch):
+def test_a_name_is_taken_from_the_usual_header_unless_another_is_named(header, who, monkeypatch):
     sent = {"X-User": "Zoë".encode().decode("latin-1"), "X-Forwarded-User": "anyone"}
     monkeypatch.setattr("streamlit.context", SimpleNamespace(headers=sent))
     site = Site(None, writable=True, local=True, user_header=header)

@@ -31,7 +31,7 @@ def dashboard(
         typer.Option(
             "--user-header",
             metavar="NAME",
-            help="Record decisions under the name that your proxy puts in this header.",
+            help="The header in which your proxy names the viewer. Default: X-Forwarded-User.",
         ),
     ] = None,
     db: DbOption = None,
