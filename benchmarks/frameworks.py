@@ -32,7 +32,7 @@ SUITE = Path(__file__).with_name("framework_suite.py")
 CONTRACT = "tests.collector.frameworks.contract"
 SECONDS = 100
 
-_ROUNDS = 15
+_ROUNDS = 45
 _SHORTEST_S = 100e-6
 
 
