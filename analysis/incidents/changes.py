@@ -94,8 +94,7 @@ def _echoes(one: LocatedFinding, other: LocatedFinding) -> bool:
         and included != metric
         and one.finding.kind is other.finding.kind
         and one.finding.state.rank >= other.finding.state.rank
-        and one.surely_good < other.surely_bad
-        and other.surely_good < one.surely_bad
+        and one.may_have_begun_with(other)
     )
 
 

@@ -26,6 +26,9 @@ class LocatedFinding:
     onset: Onset
     described: int  # the run whose result tells what it became
 
+    def may_have_begun_with(self, other: "LocatedFinding") -> bool:
+        return self.surely_good < other.surely_bad and other.surely_good < self.surely_bad
+
 
 def onset_of(timeline: Timeline, runs: Sequence[int], earliest: int, latest: int) -> Onset:
     """Say when a change began whose first bad point lies from `earliest` to `latest`."""

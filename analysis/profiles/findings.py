@@ -43,8 +43,7 @@ def _outweighs(step: LocatedFinding, other: LocatedFinding) -> bool:
         one.kind is not two.kind
         and (one.metric == two.metric or (one.kind is Kind.REGRESSION and one.metric == WALL))
         and one.state.rank <= two.state.rank
-        and step.surely_good < other.surely_bad
-        and other.surely_good < step.surely_bad
+        and step.may_have_begun_with(other)
     )
 
 
