@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opwatch.history.measured import Measured
-from opwatch.history.references import RunChoice, choose_runs
+from opwatch.history.references import LISTED, RunChoice, choose_runs
 from opwatch.history.runs import Origin
 from opwatch.model.derived import DerivedIncident
 from opwatch.model.errors import BadInput
@@ -23,7 +23,7 @@ def choose_profile(measured: Measured, choice: RunChoice) -> StoredRun:
     found = [stored for stored in found if stored.run.source in PROFILE_SOURCES] or found
     origins = [str(origin) for origin in sorted(set(map(Origin.of, found)))]
     if not found:
-        raise BadInput(f"No such run matches {choice.reference}. `opwatch runs` lists them.")
+        raise BadInput(f"No such run matches {choice.reference}. {LISTED}")
     if origins[1:]:
         named = "; ".join(origins[:_ORIGINS_NAMED]) + "; ..." * bool(origins[_ORIGINS_NAMED:])
         raise BadInput(
