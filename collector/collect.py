@@ -84,8 +84,8 @@ def prepare(request: Request) -> "Collection":
         raise BadInput(
             f"The timeout must be a positive number of seconds, not {request.timeout_s}."
         )
-    described = (request.commit, request.branch, request.labels, request.scope)
-    check_run(Run("new", Testbed(request.testbed), datetime.now(UTC), OWN_SOURCE, {}, *described))
+    described = (request.environment, request.commit, request.branch, request.labels, request.scope)
+    check_run(Run("new", Testbed(request.testbed), datetime.now(UTC), OWN_SOURCE, *described))
     return Collection(request, choose(request.device))
 
 

@@ -141,6 +141,12 @@ def test_a_bad_request_is_refused(options):
         prepare(Request("rig", **options))
 
 
+@pytest.mark.parametrize("environment", [{"firmware": "x" * 10_001}, {"x" * 301: "1"}])
+def test_an_oversized_environment_is_refused_before_anything_is_measured(environment):
+    with pytest.raises(BadInput, match="in the run's environment may have"):
+        prepare(Request("rig", "cpu", environment=environment))
+
+
 @pytest.mark.parametrize("has_driver", [False, True])
 def test_auto_is_the_cpu_only_with_no_driver_and_says_so(monkeypatch, has_driver):
     monkeypatch.setattr(choice, "has_driver", lambda: has_driver)
