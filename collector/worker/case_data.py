@@ -8,10 +8,7 @@ import numpy as np
 from opwatch.collector.api.function import FunctionOp
 from opwatch.collector.api.op import Arrays, Op, as_tuple
 from opwatch.collector.devices.device import Device
-from opwatch.collector.worker.functions import (
-    FunctionCase,
-    seed_of,
-)
+from opwatch.collector.worker.functions import FunctionCase, seed_of
 from opwatch.collector.worker.gradients import check_gradient
 from opwatch.collector.worker.mismatch import EXACT, mismatch
 from opwatch.collector.worker.outputs import (

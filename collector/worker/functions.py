@@ -38,6 +38,11 @@ def seed_of(case: Op) -> int:
     return zlib.crc32(case.op_name.encode())
 
 
+def seed_checked_call(case: Op, device: Device) -> None:
+    """So that each checked call draws the same numbers, but not those of the set-up."""
+    device.frameworks.seed(seed_of(case) ^ 1)
+
+
 def first_value(made: Any, stack: ExitStack) -> Any:
     """What a set-up returned, or what it yielded. It is then resumed as the stack closes."""
     if not inspect.isgenerator(made):
@@ -173,13 +178,13 @@ class FunctionCase:
         set_up.has_run_first |= is_first
         device.frameworks.enter(set_up.switches)
         if call.reference:
-            self._reseed()
+            seed_checked_call(self._case, device)
             answer = self._read(self._leaves(call.reference()))
             if not answer:
                 raise BrokenContract("reference() returned nothing")
             reference = _Reference(answer, "the reference", repeats=True)
             set_up.reference = reference if is_first else set_up.reference
-        self._reseed()
+        seed_checked_call(self._case, device)
         with device.poisoning():
             start = time.perf_counter()
             earlier = self._leaves(call_once(call, device))
@@ -190,7 +195,7 @@ class FunctionCase:
             self._require(first, reference, call, "")
         if not (call.allow_non_finite or call.reference):
             _require_finite(first)
-        self._reseed()
+        seed_checked_call(self._case, device)
         device.frameworks.enter(set_up.switches)
         with device.poisoning():
             returned, peak_bytes = call_counting_memory(call, device, earlier)
@@ -224,7 +229,7 @@ class FunctionCase:
         for output, right in zip(outputs, answer, strict=True):
             overwrite(output, _spoiled(right.values), device)
         spoiled = self._read(outputs)
-        self._reseed()
+        seed_checked_call(self._case, device)
         later = self._read(self._leaves(call_once(call, device)))
         for output, right in zip(outputs, answer, strict=True):
             overwrite(output, right.values, device)
@@ -256,10 +261,6 @@ class FunctionCase:
         if self._device.asynchronous and str(output.dtype).endswith("float32"):
             return max(own, default_tolerance(_AS_TF32, reference, ()), key=lambda each: each.rtol)
         return own
-
-    def _reseed(self) -> None:
-        """So that each checked call draws the same numbers, but not those of the set-up."""
-        self._device.frameworks.seed(seed_of(self._case) ^ 1)
 
     def _leaves(self, returned: object) -> Arrays:
         return tuple(leaves(returned, self._device))

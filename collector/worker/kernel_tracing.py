@@ -8,7 +8,7 @@ from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
 from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.interleaving import by_case, release_memory, require_working
-from opwatch.collector.worker.outputs import call_once
+from opwatch.collector.worker.outputs import call_once, reset
 from opwatch.collector.worker.protocol import Working
 from opwatch.collector.worker.verification import set_up
 from opwatch.model.run import KernelsTraced
@@ -22,8 +22,7 @@ def trace_call(call: Call, device: Device, repeats: int = 3) -> list[cupti.Devic
     call_once(call, device)  # loading and planning launch kernels of their own
     traces = []
     for left in reversed(range(repeats)):
-        if call.reset:
-            call.reset()
+        reset(call)
         device.flush_cache()
         try:
             with cupti.trace(device.synchronize) as activities:

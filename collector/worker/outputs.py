@@ -88,10 +88,14 @@ def overwrite(output: Any, values: NDArray[Any], device: Device) -> bool:
     return is_written
 
 
-def call_once(call: Call, device: Device) -> Any:
-    """Make a call, wait for it, and give its outputs as it arranged them."""
+def reset(call: Call) -> None:
     if call.reset:
         call.reset()
+
+
+def call_once(call: Call, device: Device) -> Any:
+    """Make a call, wait for it, and give its outputs as it arranged them."""
+    reset(call)
     returned = call.run()
     device.synchronize()
     return returned if call.outputs is None else call.outputs
@@ -99,8 +103,7 @@ def call_once(call: Call, device: Device) -> Any:
 
 def call_counting_memory(call: Call, device: Device, earlier: Arrays) -> tuple[Any, int | None]:
     """Likewise, with its peak memory. `earlier` are the outputs of the call before."""
-    if call.reset:
-        call.reset()
+    reset(call)
     returned: list[object] = []
     peak_bytes = device.frameworks.allocated_bytes(lambda: returned.append(call.run()), earlier)
     device.synchronize()

@@ -2,25 +2,37 @@
 
 import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from opwatch.collector.api.op import Call
 from opwatch.collector.devices.device import Device
 from opwatch.collector.worker.estimates import estimate, standard_error
-from opwatch.collector.worker.outputs import time_host
+from opwatch.collector.worker.outputs import reset, time_host
 from opwatch.collector.worker.protocol import Budget
 
 PRECISION = 0.01  # the width of the estimate's 95% interval, as a fraction of it
 ENOUGH_SAMPLES = 20
 FEWEST_SAMPLES = 3  # of a call so slow that 20 would overrun the budget's limit
 MOST_SAMPLES = 300
+SLOW_CALL_S = 0.01  # from here on, what the turn before left in the caches does not show
+GATE_TIMEOUTS = 2  # one may be a descheduled host; two is a call that cannot be gated
 
 _INTERVAL_IN_ERRORS = 2 * 1.96
 _TURN_SAMPLES = 5
-_SLOW_CALL_S = 0.01  # from here on, what the previous variant left in the caches does not show
 _HOST_SHARE = 0.25
-_GATE_TIMEOUTS = 2  # one may be a descheduled host; two is a call that cannot be gated
+
+
+@contextmanager
+def without_collecting_garbage() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def is_precise(values: Sequence[float], tick_s: float = 0.0) -> bool:
@@ -90,6 +102,7 @@ class Sampler:
         needs_host = self._device.asynchronous
         return self._device_pass.is_done and (self._host_pass.is_done or not needs_host)
 
+    @without_collecting_garbage()
     def take_turn(self) -> None:
         """Make an untimed call, then take a few samples.
 
@@ -98,38 +111,28 @@ class Sampler:
         """
         on_host = self._device_pass.is_done
         current = self._host_pass if on_host else self._device_pass
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            start = self._clock()
-            if not self._is_slow:
-                self._reset()
-                self._is_slow = self._device.time_host(self._call.run)[1] > _SLOW_CALL_S
-                if self._is_slow and not current.values:
-                    start = self._clock()  # it may have had to compile once more
-            for _ in range(1 if self._is_slow else _TURN_SAMPLES):
-                self._reset()
-                if on_host:
-                    self._sample_host()
-                elif not self._sample_device():
-                    return  # time spent waiting for the gate is not charged to the budget
-            current.end_turn(self._clock() - start)
-            # One hiccup must not cost a quick call its untimed call in every later turn.
-            self._is_slow &= (self.wall_s if on_host else self.device_s)[-1] > _SLOW_CALL_S
-            if self._saw_no_work(current):
-                self._give_up_device_time()
-        finally:
-            if collecting:
-                gc.enable()
+        start = self._clock()
+        if not self._is_slow:
+            reset(self._call)
+            self._is_slow = self._device.time_host(self._call.run)[1] > SLOW_CALL_S
+            if self._is_slow and not current.values:
+                start = self._clock()  # it may have had to compile once more
+        for _ in range(1 if self._is_slow else _TURN_SAMPLES):
+            reset(self._call)
+            if on_host:
+                self._sample_host()
+            elif not self._sample_device():
+                return  # time spent waiting for the gate is not charged to the budget
+        current.end_turn(self._clock() - start)
+        # One hiccup must not cost a quick call its untimed call in every later turn.
+        self._is_slow &= (self.wall_s if on_host else self.device_s)[-1] > SLOW_CALL_S
+        if self._saw_no_work(current):
+            self._give_up_device_time()
 
     def _saw_no_work(self, current: _Pass) -> bool:
         if not (current is self._device_pass and current.is_done and self.gated):
             return False
         return self._device.launched_nothing(estimate(current.values, current.tick_s))
-
-    def _reset(self) -> None:
-        if self._call.reset:
-            self._call.reset()
 
     def _sample_device(self) -> bool:
         seconds = self._device.time_device(self._call.run, gated=self.gated)
@@ -137,7 +140,7 @@ class Sampler:
             self.device_s.append(seconds)
             return True
         self._timeouts += 1
-        if self._timeouts == _GATE_TIMEOUTS:
+        if self._timeouts == GATE_TIMEOUTS:
             self.gated = False
             self.device_s.clear()  # the two modes read differently, and must not mix
         return False

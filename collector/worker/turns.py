@@ -1,6 +1,5 @@
 """A worker's part in an experiment: it keeps one benchmark ready, and times it when told to."""
 
-import gc
 import resource
 import time
 import zlib
@@ -16,7 +15,8 @@ from opwatch.collector.worker.case_data import CaseData
 from opwatch.collector.worker.estimates import estimate
 from opwatch.collector.worker.heap import shuffle_heap
 from opwatch.collector.worker.interleaving import release_memory, require_working
-from opwatch.collector.worker.outputs import on_host, time_host
+from opwatch.collector.worker.outputs import on_host, reset, time_host
+from opwatch.collector.worker.sampling import GATE_TIMEOUTS, SLOW_CALL_S, without_collecting_garbage
 from opwatch.collector.worker.verification import Verified, not_ok, verify
 from opwatch.model.metric import FIRST_CALL, PEAK_MEMORY
 from opwatch.model.result import Result, known_values
@@ -24,8 +24,6 @@ from opwatch.model.result import Result, known_values
 # A turn is short beside the time for which a clock or a neighbour stays as it is.
 _TURN_S = 0.001
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 50
-_SLOW_CALL_S = 0.01  # from here on, what the other side left in the caches does not show
-_GATE_TIMEOUTS = 2  # one may be a descheduled host; two is a call that cannot be gated
 
 Request = protocol.Turn | protocol.Show | protocol.TearDown
 
@@ -72,18 +70,13 @@ class Turns:
     def _take_turn(self, gated: bool) -> protocol.Timed | None:
         device, verified = self._device, self._verified
         verified.enter()
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with without_collecting_garbage():
             if not self._is_slow:  # an untimed call refills the caches after the other side's turn
                 self._sample_host()
             sampled = self._sample_device(gated) if verified.is_on_stream else []
             if sampled is None:
                 return None
             hosted = [self._sample_host() for _ in self._calls()] if device.asynchronous else []
-        finally:
-            if collecting:
-                gc.enable()
         # A busy neighbour takes the CPU for milliseconds at a time, which no trimming can undo.
         undisturbed = [
             seconds for seconds, switches in sampled if device.asynchronous or not switches
@@ -91,7 +84,7 @@ class Turns:
         on_device = undisturbed or [seconds for seconds, _ in sampled]
         # On the CPU one elapsed time is both the device's and the caller's.
         wall_s = [wall for _, wall in hosted] or on_device
-        self._is_slow = min(wall_s) > _SLOW_CALL_S
+        self._is_slow = min(wall_s) > SLOW_CALL_S
         device_s = estimate(on_device, device.tick_s) if on_device else None
         if gated and device_s and device.launched_nothing(device_s):
             device_s = None
@@ -112,8 +105,8 @@ class Turns:
         if gated and call.syncs:
             return None
         for _ in self._calls():
-            for _ in range(_GATE_TIMEOUTS):
-                self._reset()
+            for _ in range(GATE_TIMEOUTS):
+                reset(call)
                 before = _interruptions()
                 if (seconds := self._device.time_device(call.run, gated=gated)) is not None:
                     samples.append((seconds, _interruptions() - before))
@@ -123,12 +116,8 @@ class Turns:
         return samples
 
     def _sample_host(self) -> tuple[float | None, float]:
-        self._reset()
+        reset(self._verified.call)
         return time_host(self._verified.call.run, self._device)
-
-    def _reset(self) -> None:
-        if reset := self._verified.call.reset:
-            reset()
 
     def _checksum(self) -> int:
         """Another NumPy's generator, or another revision's suite, may make other inputs."""

@@ -15,12 +15,7 @@ from opwatch.collector.api.variants import Job
 from opwatch.collector.devices.device import Device
 from opwatch.collector.frameworks.adoption import Switches
 from opwatch.collector.worker.case_data import CaseData
-from opwatch.collector.worker.functions import (
-    Examined,
-    as_call,
-    first_value,
-    seed_of,
-)
+from opwatch.collector.worker.functions import Examined, as_call, first_value, seed_checked_call
 from opwatch.collector.worker.mismatch import default_tolerance, mismatch
 from opwatch.collector.worker.outputs import (
     BrokenContract,
@@ -32,6 +27,7 @@ from opwatch.collector.worker.outputs import (
     leaves,
     on_host,
     overwrite,
+    reset,
 )
 from opwatch.model.result import Result, Status
 
@@ -97,8 +93,7 @@ def _enter(data: CaseData, switches: Switches) -> None:
 
 
 def _outlasts(call: Call, device: Device) -> bool:
-    if call.reset:
-        call.reset()
+    reset(call)
     return device.outlasts_stream(call.run)
 
 
@@ -106,7 +101,7 @@ def _answer(
     call: Call, data: CaseData, repeats: bool
 ) -> tuple[tuple[NDArray[Any], Tolerance | None], ...]:
     device = data.device
-    device.frameworks.seed(seed_of(data.case) ^ 1)
+    seed_checked_call(data.case, device)
     outputs = [on_host(each, device, copy=True) for each in leaves(call_once(call, device), device)]
 
     def tolerance(output: OnHost) -> Tolerance:

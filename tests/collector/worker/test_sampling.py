@@ -1,5 +1,6 @@
 """The sampler and the interleaving, on a scripted device whose clock is the sum of its samples."""
 
+import gc
 from itertools import cycle, groupby, repeat
 
 import numpy as np
@@ -112,6 +113,12 @@ def test_the_reset_comes_before_every_call():
     sampled(repeat(1e-3), Call(lambda: log.append("run"), reset=lambda: log.append("reset")))
     assert len(log) > 80
     assert log == ["reset", "run"] * (len(log) // 2)
+
+
+def test_no_garbage_is_collected_during_a_turn():
+    seen = set()
+    sampled(repeat(1e-3), Call(lambda: seen.add(gc.isenabled())))
+    assert (seen, gc.isenabled()) == ({False}, True)
 
 
 def measured(device, on_set_up=lambda k, live: None, **call_options):
