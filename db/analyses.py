@@ -70,9 +70,7 @@ def replace_incidents(
     """Store what was derived at `stored.revision`, unless another process got further."""
     rows = [_rows_of(derived) for derived in analysis.incidents]
     with database.writing() as connection:
-        if not database.is_sqlite:
-            # One lock for all testbeds, since they share the numbers.
-            connection.execute(select(func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
+        lock_incidents(connection)
         if not _claim(connection, stored, version, analysis):
             return
         own = incidents.c.testbed_id == stored.key
@@ -97,7 +95,13 @@ def replace_incidents(
                 connection.execute(update(incidents).where(incidents.c.number == number), row)
                 connection.execute(delete(findings).where(findings.c.incident == number))
             connection.execute(insert(findings), [f | {"incident": number} for f in finding_rows])
-        _clear(connection, sorted(gone))
+        clear_incidents(connection, sorted(gone))
+
+
+def lock_incidents(connection: Connection) -> None:
+    """It is one lock for all testbeds, since they share the numbers. SQLite has but one writer."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
 
 
 def _claim(connection: Connection, stored: StoredTestbed, version: int, analysis: Analysis) -> bool:
@@ -111,7 +115,7 @@ def _claim(connection: Connection, stored: StoredTestbed, version: int, analysis
     return True
 
 
-def _clear(connection: Connection, numbers: Sequence[int]) -> None:
+def clear_incidents(connection: Connection, numbers: Sequence[int]) -> None:
     cleared = State.CLEARED.value
     for batch in batches(numbers):
         chosen = update(incidents).where(incidents.c.number.in_(batch))

@@ -22,8 +22,8 @@ def in_dialect(connection: Connection, sql: str) -> str:
     return sql.replace("?", "%s") if connection.dialect.name == "postgresql" else sql
 
 
-def execute_each(connection: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Run SQL with `?` marks for each row of plain values.
+def execute_each(connection: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+    """Run SQL with `?` marks for each row of plain values, and count the rows that it changed.
 
     This goes straight to the driver. SQLAlchemy's own work on a statement is several times the
     database's, and a collection runs half a dozen for every result.
@@ -34,6 +34,7 @@ def execute_each(connection: Connection, sql: str, rows: Sequence[Sequence[Any]]
             cursor.execute(sql, rows[0])
         else:
             cursor.executemany(sql, rows)
+        return cursor.rowcount
 
 
 def insert_rows(

@@ -28,10 +28,17 @@ _BAD_PATH = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READ
 class Database:
     """An open database at the current schema. Threads may share it."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, create: bool = True) -> None:
+        """Without `create`, a SQLite file that does not exist is refused."""
         url = parse_address(address)
         self.name = describe(url)
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        if self.is_sqlite and not (create or Path(self.name).exists()):
+            raise BadInput(
+                f"There is no database at {self.name}.",
+                "Check --db, OPWATCH_DB and the settings file. Only a command that stores "
+                "something, such as `opwatch collect`, starts a new one.",
+            )
         self.is_down = False  # whether the last transaction failed for the database's own reasons
         self._timeout_s = float(str(url.query.get("timeout", _TIMEOUT_S)))
         engine = _sqlite_engine if self.is_sqlite else _postgres_engine

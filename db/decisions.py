@@ -31,7 +31,7 @@ def decide_incident(
             if (last.ceiling, list(map(tuple, last.covered or ()))) == (ceiling, covered):
                 return
             decision = replace(decision, note=last.note)
-        _log(connection, decision, incident=number, ceiling=ceiling, covered=covered)
+        log_decision(connection, decision, incident=number, ceiling=ceiling, covered=covered)
 
 
 def decide_run(database: Database, stored: StoredRun, decision: Decision) -> None:
@@ -41,7 +41,7 @@ def decide_run(database: Database, stored: StoredRun, decision: Decision) -> Non
     with database.writing() as connection:
         touch_testbeds(connection, [stored.run.testbed])
         if connection.execute(change).rowcount:
-            _log(connection, decision, run_id=stored.key)
+            log_decision(connection, decision, run_id=stored.key)
 
 
 def decide_testbed(database: Database, testbed: Testbed, decision: Decision) -> None:
@@ -49,7 +49,7 @@ def decide_testbed(database: Database, testbed: Testbed, decision: Decision) -> 
     with database.writing() as connection:
         key = touch_testbeds(connection, [testbed])[testbed]
         connection.execute(update(testbeds).where(testbeds.c.id == key).values(retired=retired))
-        _log(connection, decision, testbed_id=key)
+        log_decision(connection, decision, testbed_id=key)
 
 
 def read_decisions(database: Database, **subject: int) -> list[Decision]:
@@ -57,6 +57,23 @@ def read_decisions(database: Database, **subject: int) -> list[Decision]:
     query = select(decisions).filter_by(**subject).order_by(decisions.c.id)
     with database.reading() as connection:
         return [decision_from(row) for row in connection.execute(query)]
+
+
+def read_former_names(database: Database) -> dict[Testbed, set[str]]:
+    """Map each testbed that was renamed, or that others were joined to, to their names."""
+    query = select(*testbeds.c["name", "model"], decisions.c.subject).select_from(decisions)
+    query = query.join(testbeds).where(decisions.c.choice == Action.RENAME.value)
+    found: dict[Testbed, set[str]] = {}
+    with database.reading() as connection:
+        for row in connection.execute(query):
+            found.setdefault(Testbed(row.name, row.model), set()).add(row.subject)
+    return found
+
+
+def read_deleted_ids(database: Database) -> set[str]:
+    query = select(decisions.c.subject).filter_by(choice=Action.DELETE.value)
+    with database.reading() as connection:
+        return set(connection.scalars(query))
 
 
 def copy_decisions(connection: Connection, old: int, new: int) -> None:
@@ -70,11 +87,11 @@ def decision_from(row: Any) -> Decision:
     return Decision(_CHOICES[row.choice], row.who, row.at, row.note)
 
 
-def _log(connection: Connection, decision: Decision, **subject: object) -> None:
+def log_decision(connection: Connection, decision: Decision, **about: object) -> None:
     row = {
         "choice": decision.choice.value,
         "who": text(decision.who),
         "at": decision.at,
         "note": text(decision.note),
     }
-    connection.execute(insert(decisions), row | subject)
+    connection.execute(insert(decisions), row | about)

@@ -125,10 +125,12 @@ def select_known(connection: Connection, testbed_key: int) -> list[StoredInciden
     for number, name, metric, run, good, bad, until in rows:
         found[number].append(StoredFinding(name, metric, run, good, Period(bad, until or bad)))
     query = select(*incidents.c["number", "source", "workload", "kind", "was_confirmed", "state"])
+    query = query.add_columns(_LAST_DECISION.label("decision"))
     return [
         StoredIncident(
             *(row.number, row.source, Kind(row.kind), row.was_confirmed),
             *(row.state == State.CLEARED, tuple(found[row.number]), row.workload),
+            decided=row.decision is not None,
         )
         for row in connection.execute(query.where(own))
     ]

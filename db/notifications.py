@@ -12,8 +12,10 @@ from opwatch.db.schema import notifications
 _CLAIM_LASTS = timedelta(minutes=10)
 
 
-def sent_events(database: Database, target: str) -> set[str]:
-    query = select(notifications.c.event).filter_by(target=target, sent=True)
+def sent_events(database: Database, target: str | None) -> set[str]:
+    query = select(notifications.c.event).filter_by(sent=True)
+    if target is not None:
+        query = query.filter_by(target=target)
     with database.reading() as connection:
         return set(connection.scalars(query))
 

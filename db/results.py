@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, Table, func, or_, select
+from sqlalchemy import Connection, Row, Select, Table, exists, func, or_, select
 
 from opwatch.db.bulk import batches
 from opwatch.db.database import Database
@@ -37,6 +37,8 @@ _KERNELS = (
     .join(benchmarks)
     .order_by(kernels.c.position)
 )
+# A name outlives the deleted runs that had it.
+_IN_USE = exists().where(results.c.benchmark_id == benchmarks.c.id)
 
 Ids = Collection[str] | None
 """Benchmark ids to read, or None for all of the run's."""
@@ -119,14 +121,14 @@ def read_first_runs(database: Database, run_keys: Sequence[int]) -> dict[str, in
 
 
 def has_benchmark(database: Database, source: str, name: str) -> bool:
-    own = select(benchmarks.c.id).where(benchmarks.c.id == benchmark_key(source, name))
+    own = select(benchmarks.c.id).where(benchmarks.c.id == benchmark_key(source, name), _IN_USE)
     with database.reading() as connection:
         return connection.execute(own).first() is not None
 
 
 def read_benchmarks(database: Database) -> list[Benchmark]:
     with database.reading() as connection:
-        rows = connection.execute(select(*benchmarks.c["op", "params", "variant"]))
+        rows = connection.execute(select(*benchmarks.c["op", "params", "variant"]).where(_IN_USE))
         return [Benchmark(*row) for row in rows]
 
 

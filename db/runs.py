@@ -1,9 +1,11 @@
 """Reading runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
+from opwatch.db.bulk import batches
 from opwatch.db.database import Database
 from opwatch.db.rows import run_from
 from opwatch.db.schema import runs, testbeds
@@ -29,6 +31,19 @@ def select_runs(
     """Do what `read_runs` does, within the caller's transaction."""
     query = _runs().where(*_conditions(wanted)).order_by(*_NEWEST_FIRST).limit(last)
     return [run_from(row) for row in connection.execute(query)][::-1]
+
+
+def read_runs_by_id(database: Database, ids: Sequence[str]) -> dict[str, StoredRun]:
+    with database.reading() as connection:
+        return select_runs_by_id(connection, ids)
+
+
+def select_runs_by_id(connection: Connection, ids: Sequence[str]) -> dict[str, StoredRun]:
+    return {
+        row.uid: run_from(row)
+        for batch in batches(ids)
+        for row in connection.execute(_runs().where(runs.c.uid.in_([text(i) for i in batch])))
+    }
 
 
 def read_latest_runs(database: Database, wanted: RunFilter = _EVERY_RUN) -> list[StoredRun]:

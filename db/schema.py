@@ -38,6 +38,8 @@ class UtcTime(TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
+# A row stays when its last run is deleted or renamed away, since incidents and writers may still
+# refer to it. Readers see only the testbeds that have runs.
 testbeds = Table(
     "testbeds",
     metadata,
@@ -264,6 +266,7 @@ decisions = Table(
     Column("note", Text, nullable=False),
     Column("ceiling", Double),  # the decision lapses once a drift's median change passes this
     Column("covered", JSON),  # the incident's findings at the time; any other one reopens it
+    Column("subject", Text),  # what is gone: a deleted run's id, or a testbed's former name
 )
 
 notifications = Table(

@@ -18,6 +18,7 @@ from opwatch.db.values import benchmark_key
 from opwatch.model.errors import BadInput
 from opwatch.model.result import Result
 from opwatch.model.run import Run
+from opwatch.model.stored import StoredRun
 from opwatch.model.units import format_instant, scaled_unit
 
 # Our export keeps nine digits, and a spreadsheet that saves it again may keep only six.
@@ -25,6 +26,8 @@ _SAME_VALUE = 1e-5
 
 # What `export results` has and `export measurements` has not. Unknown calls are stored as 1.
 RESULT_DETAILS = ("noise", "calls", "host_calls", "work_bytes", "work_flops", "peak_bytes_per_s")
+
+HOW_TO_CORRECT = "If it corrects the stored one, import it by itself with --replace."
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -43,7 +46,7 @@ def check_results(
     lacking = {}
     for key in [key for key in given if key in stored]:
         result, known = given[key].checked(), stored[key]
-        if difference := _difference(result, known):
+        if difference := difference_between(result, known):
             raise _contradiction(run, f"{result.benchmark.id} {difference}")
         values = {m: value for m, value in result.values.items() if m not in known.values}
         if values or _known_details(result) - _known_details(known):
@@ -85,12 +88,21 @@ def merge_details(
     return lacking, differing
 
 
+def forget_differing_details(connection: Connection, run: Run, stored: StoredRun) -> None:
+    """Drop the stored details that `run` gives otherwise, so that merging brings in its own."""
+    given = _details(run_row(run))
+    kept = {n: v for n, v in _details(run_row(stored.run)).items() if given.get(n, v) == v}
+    values = {"commit": kept.pop("commit", None), "branch": kept.pop("branch", None)}
+    own = update(schema.runs).where(schema.runs.c.id == stored.key)
+    connection.execute(own, values | {"environment": kept})
+
+
 def _details(row: Mapping[str, Any]) -> dict[str, str]:
     fields = {**row["environment"], "commit": row["commit"], "branch": row["branch"]}
     return {name: value for name, value in fields.items() if value}
 
 
-def _difference(result: Result, stored: Result) -> str | None:
+def difference_between(result: Result, stored: Result) -> str | None:
     """A value that either lacks is no difference: an export may leave out any column or metric."""
     if result.status != stored.status:
         return f"is {result.status} here, but {stored.status} as stored"
@@ -107,6 +119,6 @@ def _contradiction(run: Run, what: str) -> BadInput:
     return BadInput(
         f"Run {run.id} of {run.testbed} at {format_instant(run.started_at)} is already stored, "
         f"and {what}. Nothing was stored. If this is another run, give it its own time or testbed "
-        "(in the file, or with --time or --testbed). If it corrects the stored one, do the same, "
-        f"and then: opwatch exclude {run.id}"
+        "(in the file, or with --time or --testbed).",
+        HOW_TO_CORRECT,
     )

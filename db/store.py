@@ -9,20 +9,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 
-from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, insert, select, update
 
 from opwatch.db import schema
 from opwatch.db.bulk import execute_each, insert_rows
 from opwatch.db.database import Database
 from opwatch.db.metrics import TIME_COLUMNS, add_metrics
 from opwatch.db.profiles import add_profile, select_profile
+from opwatch.db.removal import remove_results
+from opwatch.db.replacing import Replacing, finish_replacing, make_room
 from opwatch.db.rows import kernel_rows, measurement_rows, result_row, run_row, samples_row
 from opwatch.db.rules import bring_rules
-from opwatch.db.second_copy import RESULT_DETAILS, check_results, merge_details
+from opwatch.db.second_copy import HOW_TO_CORRECT, RESULT_DETAILS, check_results, merge_details
 from opwatch.db.testbeds import touch_testbeds
 from opwatch.db.values import benchmark_key, kernel_key, real, text
 from opwatch.model.benchmark import Benchmark
-from opwatch.model.errors import BadInput
+from opwatch.model.errors import BadInput, RunDeleted
 from opwatch.model.limit_checks import check_records, check_run
 from opwatch.model.metric import Metric
 from opwatch.model.plain import to_plain
@@ -34,7 +36,11 @@ from opwatch.model.stored import Addition, Counts
 
 _COUNTED = tuple(asdict(Counts()))
 _ADD_COUNTS = f"UPDATE runs SET {', '.join(f'{n} = {n} + ?' for n in _COUNTED)} WHERE id = ?"
-_TOUCH = "UPDATE testbeds SET revision = revision + 1 WHERE id = ?"
+# Through the run, since its testbed may be renamed, or the run deleted, while it is measured.
+_TOUCH = """
+    UPDATE testbeds SET revision = revision + 1
+    WHERE id = (SELECT testbed_id FROM runs WHERE id = ? AND uid = ?)
+"""
 _RUN_BY_ID = select(schema.runs).where(schema.runs.c.uid == bindparam("uid"))
 _ADD_RUN = insert(schema.runs).returning(schema.runs.c.id)
 
@@ -42,12 +48,19 @@ Keyed = Mapping[int, Result]  # by their benchmarks' keys, in the run's order
 
 
 def store_runs(
-    database: Database, records: Sequence[RunRecord], rules: Rules = NO_RULES
+    database: Database,
+    records: Sequence[RunRecord],
+    rules: Rules = NO_RULES,
+    replacing: Replacing | None = None,
 ) -> list[Addition]:
-    """Store all of them or none. A stored run gains what it lacks, and is never contradicted."""
+    """Store all of them or none.
+
+    A stored run gains what it lacks. One that is contradicted is an error, unless `replacing`.
+    """
     check_records(records)
     whole = [with_step_totals(record) for record in records]
-    with database.writing() as connection:
+    with database.writing(slow=bool(replacing)) as connection:
+        replaced = make_room(connection, whole, replacing) if replacing else {}
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
         bring_rules(connection, testbed_keys.values(), rules)
         found: dict[str, set[Benchmark]] = defaultdict(set)
@@ -56,10 +69,11 @@ def store_runs(
         add_metrics(connection, set().union(*(x.values for r in whole for x in r.results)))
         keys = _add_benchmarks(connection, found)
         _add_kernel_names(connection, (k for r in records for x in r.results for k in x.kernels))
-        return [
+        additions = [
             _store_run(connection, r, testbed_keys[r.run.testbed], _keyed(w, keys[r.run.source]))
             for r, w in zip(records, whole, strict=True)
         ]
+        return finish_replacing(connection, additions, replaced) if replacing else additions
 
 
 class RunWriter:
@@ -72,14 +86,14 @@ class RunWriter:
         self._position = 0
         self._metrics = set[Metric]()
         with database.writing() as connection:
-            self._testbed_key = touch_testbeds(connection, {run.testbed})[run.testbed]
-            bring_rules(connection, [self._testbed_key], rules)
-            self._key = _add_run(connection, run, self._testbed_key)
+            testbed_key = touch_testbeds(connection, {run.testbed})[run.testbed]
+            bring_rules(connection, [testbed_key], rules)
+            self._key = _add_run(connection, run, testbed_key)
 
     def write(self, event: Event) -> None:
         source = self._run.source
         with self._database.writing() as connection:
-            execute_each(connection, _TOUCH, [(self._testbed_key,)])
+            self._touch(connection)
             match event:
                 case Result():
                     add_metrics(connection, event.values.keys() - self._metrics)
@@ -103,8 +117,12 @@ class RunWriter:
         """Note why the run will have no end."""
         own = update(schema.runs).filter_by(id=self._key, complete=False)
         with self._database.writing() as connection:
-            execute_each(connection, _TOUCH, [(self._testbed_key,)])
+            self._touch(connection)
             connection.execute(own.values(notes=(why,)))
+
+    def _touch(self, connection: Connection) -> None:
+        if not execute_each(connection, _TOUCH, [(self._key, text(self._run.id))]):
+            raise RunDeleted(f"Run {self._run.id} was deleted while it was being measured.")
 
 
 def _store_run(
@@ -122,11 +140,12 @@ def _store_run(
     if (known.testbed_id, known.source, known.workload) != origin:
         raise BadInput(
             f"Run {run.id} is already stored, under another testbed or source, or as another "
-            "workload."
+            "workload.",
+            HOW_TO_CORRECT,
         )
     if record.profile and not select_profile(connection, known.id):
         # Its id is a hash of this very file, of which only a part was kept, or was miscounted.
-        _remove_results(connection, known.id)
+        remove_results(connection, known.id)
         _add_results(connection, known.id, keyed, first_position=0)
         add_profile(connection, known.id, record.profile)
         added, kept = merge_details(connection, run, known, brings_results=False)
@@ -209,12 +228,6 @@ def _add_results(connection: Connection, run_key: int, keyed: Keyed, first_posit
     counts = Counter[str](result.status for result in keyed.values())
     counts.update(flag for result in keyed.values() for flag in result.flags)
     execute_each(connection, _ADD_COUNTS, [(*(counts[name] for name in _COUNTED), run_key)])
-
-
-def _remove_results(connection: Connection, run_key: int) -> None:
-    for table in (schema.kernels, schema.samples, schema.measurements, schema.results):
-        connection.execute(delete(table).where(table.c.run_id == run_key))
-    connection.execute(update(schema.runs).where(schema.runs.c.id == run_key), asdict(Counts()))
 
 
 def _add_values(connection: Connection, run_key: int, keyed: Keyed) -> None:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, exists, select, update
 
 from opwatch.db.bulk import insert_missing
 from opwatch.db.database import Database
 from opwatch.db.rules import bring_rules, rules_from, store_applied_rules
-from opwatch.db.schema import testbeds
+from opwatch.db.schema import runs, testbeds
 from opwatch.db.values import text
 from opwatch.model.rules import AppliedRules, Rules
 from opwatch.model.run import Testbed
 from opwatch.model.stored import StoredTestbed
+
+HAS_RUNS = exists().where(runs.c.testbed_id == testbeds.c.id)
 
 
 def read_testbeds(database: Database) -> list[StoredTestbed]:
@@ -21,7 +23,7 @@ def read_testbeds(database: Database) -> list[StoredTestbed]:
                 *(row.id, Testbed(row.name, row.model), row.retired, row.revision),
                 None if row.rules is None else rules_from(row.rules),
             )
-            for row in connection.execute(select(testbeds))
+            for row in connection.execute(select(testbeds).where(HAS_RUNS))
         ]
     return sorted(found, key=lambda stored: stored.testbed)
 

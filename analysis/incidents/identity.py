@@ -54,9 +54,12 @@ def identify(
 
     by_number = {old.number: old for old in known}
 
-    def strength(pair: tuple[int, int]) -> tuple[int, bool, bool, int]:
+    def strength(pair: tuple[int, int]) -> tuple[bool, int, bool, bool, int]:
         old = by_number[pair[1]]
-        return votes[pair] + exact[pair], not old.cleared, old.was_confirmed, -old.number
+        # Two testbeds that were joined may each have seen this event. The decided one stays.
+        whole = votes[pair] >= len(derived[pair[0]].findings)
+        decided = whole and old.decided and not old.cleared
+        return decided, votes[pair] + exact[pair], not old.cleared, old.was_confirmed, -old.number
 
     identities, taken = [Identity()] * len(derived), set[int]()
     for index, number in sorted(votes, key=strength, reverse=True):

@@ -46,8 +46,12 @@ def identify(
             replace(parsed_run, results=identifying, environment=environment), options
         )
         workload = options.workload or parsed_run.workload or ""
+        run_id, *former_ids = (
+            _hash(parsed_run.source, *_place(named, started_at, workload), fingerprint)
+            for named in _under_each_name(testbed, options)
+        )
         run = Run(
-            _hash(parsed_run.source, *_place(testbed, started_at, workload), fingerprint),
+            run_id,
             testbed,
             started_at or modified_at,
             parsed_run.source,
@@ -58,7 +62,8 @@ def identify(
             parsed_run.scope,
             workload=workload,
         )
-        records.append(RunRecord(run, results, profile=_one_step(parsed_run, options, notes)))
+        profile = _one_step(parsed_run, options, notes)
+        records.append(RunRecord(run, results, profile=profile, former_ids=tuple(former_ids)))
     return records
 
 
@@ -85,17 +90,27 @@ def override(records: Sequence[RunRecord], options: ImportOptions) -> list[RunRe
         testbed = Testbed(options.testbed or run.testbed.name, model)
         started_at = options.time or run.started_at
         workload = options.workload or run.workload
-        moved = (testbed, started_at, workload) != (run.testbed, run.started_at, run.workload)
+        run_id, *former_ids = (
+            run.id
+            if (named, started_at, workload) == (run.testbed, run.started_at, run.workload)
+            else _hash(run.id, *_place(named, started_at, workload))
+            for named in _under_each_name(testbed, options)
+        )
         run = replace(
             run,
-            id=_hash(run.id, *_place(testbed, started_at, workload)) if moved else run.id,
+            id=run_id,
             testbed=testbed,
             started_at=started_at,
             workload=workload,
             environment={**run.environment, **spelled_environment(options.environment)},
         )
-        changed.append(replace(record, run=run))
+        changed.append(replace(record, run=run, former_ids=tuple(former_ids)))
     return changed
+
+
+def _under_each_name(testbed: Testbed, options: ImportOptions) -> list[Testbed]:
+    former = sorted(options.former_names.get(testbed, ()))
+    return [testbed, *(Testbed(name, testbed.model) for name in former)]
 
 
 def _fingerprint(parsed_run: ParsedRun, options: ImportOptions) -> object:

@@ -94,15 +94,11 @@ def retire(
 def _set_excluded(
     run: str, excluded: bool, testbed: str | None, note: str, db: str | None, config: Path | None
 ) -> None:
-    from opwatch.history.references import find_runs
+    from opwatch.history.references import find_one_run
     from opwatch.model.units import format_instant
 
     with open_history(db, config, previews=False) as history:
-        stored, *others = find_runs(history.runs, run, testbed)
-        if others:
-            raise BadInput(
-                f"{run} names {len(others) + 1} runs. Give one's id from `opwatch runs`."
-            )
+        stored = find_one_run(history.runs, run, testbed)
         named = stored.run
         which = f"Run {named.id} of {named.testbed}, {format_instant(named.started_at)},"
         if named.excluded == excluded:

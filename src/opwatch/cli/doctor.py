@@ -41,7 +41,7 @@ def _check_storage(db: str | None, config: Path | None) -> None:
     used = settings.file or f"defaults; there is no {default_settings_file()}"
     _show(Diagnosis("settings", True, str(used), None))
     _show(Diagnosis("testbed", True, settings.testbed, None))
-    with History(settings) as history:
+    with History(settings, create=False) as history:
         testbeds = counted(len(history.runs.testbeds()), "testbed")
         _show(Diagnosis("database", True, f"{history.name}, {testbeds}", None))
     spool = Spool(settings)

@@ -2,7 +2,7 @@
 
 import gc
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -161,6 +161,10 @@ def import_files(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what the files hold, and open no database.")
     ] = False,
+    replacing: Annotated[
+        bool,
+        typer.Option("--replace", help="Replace the stored runs that the files conflict with."),
+    ] = False,
     form: FormatOption = Format.TABLE,
     db: DbOption = None,
     config: ConfigOption = None,
@@ -178,6 +182,7 @@ def import_files(
     opwatch import trace.json.gz --workload bert --env cudnn=9.18.1
     opwatch import times.csv --column benchmark=model --column param=batch --column device=fwd_ms
     opwatch import softmax.csv --column param=N --column 'value=*' --unit GB/s
+    opwatch import times.csv --unit ms --replace
     """
     from opwatch.collector.importers import PassedOver, Refused, read_all
     from opwatch.history.history import History
@@ -192,7 +197,9 @@ def import_files(
     gc.set_threshold(1_000_000)
     summary = ImportSummary()
     with nullcontext() if dry_run else History(settings, previews=False) as history:
-        intake = history.intake() if history else None
+        intake = history.intake(replacing) if history else None
+        if history:
+            options = replace(options, former_names=history.corrections.former_names())
         for found in read_all(given.files, options):
             if isinstance(found, PassedOver):
                 summary.pass_over(str(found.path), found.cause)

@@ -113,7 +113,7 @@ def notify(
     from opwatch.nightly.delivery import deliver
     from opwatch.nightly.messages import news, trial
 
-    with open_history(db, config, previews=False) as history:
+    with open_history(db, config, previews=False, create=test) as history:
         if not history.settings.notify:
             raise BadInput("There is nobody to notify. Set OPWATCH_NOTIFY, or urls under [notify].")
         messages = [trial(history)] if test else news(history)

@@ -78,12 +78,14 @@ GlobsOption = Annotated[
 ]
 
 
-def open_history(db: str | None, config: Path | None, previews: bool = True) -> "History":
+def open_history(
+    db: str | None, config: Path | None, previews: bool = True, create: bool = False
+) -> "History":
     """A command that decides or sends anything opens it without `previews`."""
     from opwatch.history.history import History
     from opwatch.settings import load_settings
 
-    return History(load_settings(config, db=db), previews)
+    return History(load_settings(config, db=db), previews, create)
 
 
 def parse_assignments(option: str, given: list[str] | None) -> dict[str, str]:

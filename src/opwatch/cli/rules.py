@@ -45,7 +45,7 @@ def apply(
     from opwatch.reports.text.rules import consequences_text, unmatched_rules
     from opwatch.settings import default_settings_file
 
-    with open_history(db, config, previews=False) as history:
+    with open_history(db, config, previews=False, create=not dry_run) as history:
         settings = history.settings
         if settings.file is None:
             raise BadInput(

@@ -4,7 +4,7 @@ Most calls find nothing to do, so `analysis`, and NumPy with it, is imported onl
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -97,8 +97,14 @@ class Analyses:
         kept = {stored.testbed: found.get(stored.key, ()) for stored in testbeds}
         return kept | {testbed: preview.analysis.flaky for testbed, preview in previews.items()}
 
-    def preview(self, stored: StoredTestbed, rules: Rules) -> Preview:
-        runs = self._runs.matching(RunFilter(stored.testbed.name, stored.testbed.model))
+    def preview(
+        self, stored: StoredTestbed, rules: Rules, without: Collection[int] = ()
+    ) -> Preview:
+        """`without` are the keys of runs to treat as excluded."""
+        runs = [
+            replace(s, run=replace(s.run, excluded=True)) if s.key in without else s
+            for s in self._runs.matching(RunFilter(stored.testbed.name, stored.testbed.model))
+        ]
         analysis = self._analyse(runs, rules)
         identities = _identify(analysis, runs, rules, read_known(self._database, stored.key))
         unused = count(PREVIEW_NUMBERS * stored.key + 1)

@@ -1,13 +1,14 @@
 """What people decide: about an incident, a run, a testbed or the rules. Each keeps who and when."""
 
 import getpass
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from opwatch.db.database import Database
 from opwatch.db.decisions import decide_incident, decide_run, decide_testbed, read_decisions
 from opwatch.db.testbeds import apply_rules
-from opwatch.history.analyses import Analyses
+from opwatch.history.analyses import Analyses, Preview
 from opwatch.history.incidents import ONLY_A_PREVIEW, Incidents
 from opwatch.history.runs import Runs
 from opwatch.model.errors import BadInput
@@ -23,12 +24,12 @@ from opwatch.model.limit_checks import check_text
 from opwatch.model.limits import LONGEST_NAME
 from opwatch.model.rules import AppliedRules, Rules
 from opwatch.model.run import Testbed
-from opwatch.model.stored import StoredRun
+from opwatch.model.stored import StoredRun, StoredTestbed
 
 
 @dataclass(frozen=True, slots=True)
 class Consequences:
-    """What other rules would do to the open incidents."""
+    """What other rules, or the loss of some runs, would do to the open incidents."""
 
     opening: tuple[Incident, ...]
     closing: tuple[Incident, ...]
@@ -47,7 +48,7 @@ class Decisions:
         self, number: int, choice: Choice, who: str | None = None, note: str = ""
     ) -> Incident:
         """It covers the findings that this reader sees, so one that joins later reopens it."""
-        decision = _decision(choice, who, note)
+        decision = new_decision(choice, who, note)
         incident = self._incidents.find(number)
         if incident.is_preview:
             raise BadInput(f"Incident {number} is not stored. {ONLY_A_PREVIEW}")
@@ -64,22 +65,32 @@ class Decisions:
         self, stored: StoredRun, excluded: bool = True, who: str | None = None, note: str = ""
     ) -> None:
         action = Action.EXCLUDE if excluded else Action.RESTORE
-        decide_run(self._database, stored, _decision(action, who, note))
+        decide_run(self._database, stored, new_decision(action, who, note))
         self._analyses.after_write(stored.run.testbed)
 
     def retire(
         self, testbed: Testbed, retired: bool = True, who: str | None = None, note: str = ""
     ) -> None:
         action = Action.RETIRE if retired else Action.RETURN
-        decide_testbed(self._database, testbed, _decision(action, who, note))
+        decide_testbed(self._database, testbed, new_decision(action, who, note))
 
     def about_run(self, stored: StoredRun) -> list[Decision]:
         return read_decisions(self._database, run_id=stored.key)
 
     def consequences(self, rules: Rules) -> Consequences:
-        testbeds = self._runs.testbeds()
-        before = {i.number: i for i in self._incidents.ranked() if i.is_open}
-        previews = {stored.testbed: self._analyses.preview(stored, rules) for stored in testbeds}
+        return self._consequences(None, lambda stored: self._analyses.preview(stored, rules))
+
+    def consequences_of_deleting(self, runs: Sequence[StoredRun]) -> Consequences:
+        testbed, keys = runs[0].run.testbed, {stored.key for stored in runs}
+        rules = self._runs.rules.of(testbed)
+        return self._consequences(testbed, lambda own: self._analyses.preview(own, rules, keys))
+
+    def _consequences(
+        self, testbed: Testbed | None, preview: Callable[[StoredTestbed], Preview]
+    ) -> Consequences:
+        testbeds = self._runs.testbeds(testbed)
+        before = {i.number: i for i in self._incidents.ranked(testbed) if i.is_open}
+        previews = {stored.testbed: preview(stored) for stored in testbeds}
         after = {i.number: i for i in self._incidents.under(testbeds, previews) if i.is_open}
         return Consequences(
             tuple(incident for number, incident in after.items() if number not in before),
@@ -94,7 +105,7 @@ class Decisions:
             self._analyses.after_write(stored.testbed)
 
 
-def _decision(choice: Choice | Action, who: str | None, note: str) -> Decision:
+def new_decision(choice: Choice | Action, who: str | None, note: str) -> Decision:
     check_text("A note", note)
     check_text("A person's name", who, LONGEST_NAME)
     return Decision(choice, who or _user(), datetime.now(UTC), note.strip())

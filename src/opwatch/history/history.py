@@ -13,6 +13,7 @@ from opwatch.db.database import Database
 from opwatch.db.store import RunWriter, store_runs
 from opwatch.db.upkeep import copy_database, prune_samples
 from opwatch.history.analyses import Analyses
+from opwatch.history.corrections import Corrections
 from opwatch.history.decisions import Decisions
 from opwatch.history.experiment_log import ExperimentLog
 from opwatch.history.incidents import Incidents
@@ -54,9 +55,13 @@ class History:
     have the columns of the CSV of the same name, and take that command's filters.
     """
 
-    def __init__(self, settings: Settings, previews: bool = True) -> None:
-        """Without `previews` it answers under the database's rules, as whatever sends news must."""
-        self._database = database = Database(_address(settings))
+    def __init__(self, settings: Settings, previews: bool = True, create: bool = True) -> None:
+        """Without `previews` it answers under the database's rules, as whatever sends news must.
+
+        Without `create`, a SQLite file that the user named must exist. An empty database would
+        keep a gate with a mistyped path green for ever.
+        """
+        self._database = database = Database(_address(settings), create or not settings.db)
         self.settings = settings
         self.name = database.name  # safe to show: it holds no password
         self.rules = Rulebook(database, settings.rules, previews)
@@ -65,6 +70,7 @@ class History:
         self.analyses = Analyses(database, self.measured)
         self.incidents = Incidents(database, self.measured, self.analyses, settings.dashboard_url)
         self.decisions = Decisions(database, self.runs, self.analyses, self.incidents)
+        self.corrections = Corrections(database, self.runs, self.analyses)
         self.ledger = Ledger(database)
         self.experiments = ExperimentLog(database)
 
@@ -195,6 +201,7 @@ class History:
         """Store all of them or none. A run that is already there gains only what it lacks."""
         if not any_date:
             refuse_future_runs(records)
+        records = self.corrections.following_renames(records)
         additions = store_runs(self._database, records, self.rules.own)
         for testbed in sorted({record.run.testbed for record in records}):
             self.analyses.after_write(testbed)
@@ -207,9 +214,9 @@ class History:
     def copy_to(self, destination: "History", warn: Callable[[str], None]) -> dict[str, int]:
         return copy_database(self._database, destination._database, warn)
 
-    def intake(self) -> Intake:
+    def intake(self, replace: bool = False) -> Intake:
         """Store one command's imports, file by file. Call its `finish` at the end."""
-        return Intake(self._database, self.runs, self.analyses)
+        return Intake(self._database, self.runs, self.analyses, self.corrections, replace)
 
     def prune_samples(self, before: datetime) -> int:
         return prune_samples(self._database, before)

@@ -3,45 +3,90 @@
 An id that is stored never changes, or its history would end there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from opwatch.db.database import Database
+from opwatch.db.replacing import Replacing, read_twins
 from opwatch.db.results import has_benchmark, read_first_runs
 from opwatch.db.store import store_runs
 from opwatch.history.analyses import Analyses
+from opwatch.history.corrections import Corrections
+from opwatch.history.decisions import new_decision
 from opwatch.history.runs import Runs
 from opwatch.model.benchmark import Benchmark
+from opwatch.model.incident import Action
 from opwatch.model.limit_checks import shortened_id
 from opwatch.model.run import OWN_SOURCE, PYTEST_SOURCE, Run, RunRecord, Testbed, refuse_future_runs
 from opwatch.model.stored import Addition, RunFilter
+from opwatch.model.units import some_of
 
 _Modules = dict[str, Sequence[str]]  # by a test's id, the paths of the modules in a run of it
 
 
 class Intake:
-    def __init__(self, database: Database, runs: Runs, analyses: Analyses) -> None:
+    def __init__(
+        self,
+        database: Database,
+        runs: Runs,
+        analyses: Analyses,
+        corrections: Corrections,
+        replaces: bool,
+    ) -> None:
+        """If it `replaces`, a stored run gives way to a file that contradicts it."""
         self._database = database
         self._runs = runs
         self._analyses = analyses
+        self._corrections = corrections
+        self._replaces = replaces
         self._testbeds = set[Testbed]()
+        self._deleted = corrections.deleted_ids()
+        # By the id of each run that this command has brought. Records are kept only to replace.
+        self._brought: dict[str, list[RunRecord]] = {}
 
     def store(self, records: Sequence[RunRecord], notes: list[str]) -> list[Addition]:
-        """Store all of them or none. What was done to their ids is added to `notes`."""
+        """Store all of them or none. What the user should know of them is added to `notes`."""
         refuse_future_runs(records)
+        records = self._corrections.following_renames(records)
         claims: _Modules = {}
         settled = self._shortened([self._told_apart(r, claims, notes) for r in records], notes)
-        additions = store_runs(self._database, settled, self._runs.rules.own)
+        additions = self._store(settled)
         self._testbeds.update(record.run.testbed for record in records)
+        self._testbeds.update(a.replaced.run.testbed for a in additions if a.replaced)
+        for record in settled:
+            self._brought.setdefault(record.run.id, []).extend([record] * self._replaces)
         if claims:
             self._modules.update(claims)
+        notes += self._doubts([r for r, a in zip(settled, additions, strict=True) if a.new_run])
         return additions
 
     def finish(self) -> None:
         """Analyse each testbed once. After each file, a thousand nights would take a thousand."""
         for testbed in sorted(self._testbeds):
             self._analyses.after_write(testbed)
+
+    def _store(self, records: list[RunRecord]) -> list[Addition]:
+        """Several files may make one run. If it is replaced, the earlier ones are stored again."""
+        earlier = [each for record in records for each in self._brought.get(record.run.id, ())]
+        replacing = None
+        if self._replaces:
+            replacing = Replacing(new_decision(Action.DELETE, None, "Replaced"), self._brought)
+        additions = store_runs(self._database, records + earlier, self._runs.rules.own, replacing)
+        return additions[: len(records)]
+
+    def _doubts(self, new: Sequence[RunRecord]) -> Iterator[str]:
+        """Name the new runs that may be a mistake come back, or a correction stored beside one."""
+        if self._replaces:
+            return
+        if back := [record.run.id for record in new if record.run.id in self._deleted]:
+            yield f"Stored again, though deleted earlier: run {some_of(back)}."
+        twins = read_twins(self._database, new, self._brought).values()
+        if ids := [twin.run.id for own in twins for twin in own]:
+            yield (
+                f"The same benchmarks and time were already stored, as run {some_of(ids)}. "
+                "If this file corrects that run, remove it with `opwatch delete`."
+            )
 
     def _shortened(self, records: list[RunRecord], notes: list[str]) -> list[RunRecord]:
         """Our own ids are left, since a run that is collected again must find them."""

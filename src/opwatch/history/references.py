@@ -127,6 +127,15 @@ def find_runs(runs: Runs, reference: str, testbed: str | None = None) -> list[St
     raise BadInput(f"No run matches {reference}. Give {_FORMS}.", LISTED)
 
 
+def find_one_run(runs: Runs, reference: str, testbed: str | None) -> StoredRun:
+    """For a decision, which must never fall on a run that the user did not mean."""
+    stored, *others = find_runs(runs, reference, testbed)
+    if others:
+        count = len(others) + 1
+        raise BadInput(f"{reference} names {count} runs. Give one's id from `opwatch runs`.")
+    return stored
+
+
 def is_id(reference: str) -> bool:
     reference = reference.strip()
     return not (_LATEST.fullmatch(reference) or _DATE.fullmatch(reference) or "=" in reference)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from typing import Self
 
 from opwatch.db.activity import Activity, read_activity
@@ -14,7 +15,7 @@ from opwatch.history.rulebook import Rulebook
 from opwatch.model.errors import BadInput
 from opwatch.model.incident import Incident
 from opwatch.model.rules import Rules
-from opwatch.model.run import FUTURE_SLACK, OWN_SOURCE, Testbed, place_name
+from opwatch.model.run import FUTURE_SLACK, OWN_SOURCE, Run, Testbed, place_name
 from opwatch.model.stored import RunFilter, StoredRun, StoredTestbed
 
 # A wrong date makes one run. This many nights ahead of our clock say that it is our clock.
@@ -32,7 +33,7 @@ class Origin:
     workload: str = ""
 
     @classmethod
-    def of(cls, found: StoredRun | Incident) -> Self:
+    def of(cls, found: StoredRun | Run | Incident) -> Self:
         own = found.run if isinstance(found, StoredRun) else found
         return cls(own.testbed, own.source, own.workload)
 
@@ -111,8 +112,7 @@ class Runs:
     def with_evidence(self, runs: Iterable[StoredRun], rules: Rules) -> list[StoredRun]:
         """Keep an origin's nights, and the re-measurements that belong to them."""
         kept, night_counts = [], False
-        # A re-measurement follows its night even where the two have one start time.
-        for stored in sorted(self.dated(runs), key=lambda s: (s.run.started_at, s.run.remeasured)):
+        for stored in sorted(self.dated(runs), key=_nights_first):
             run = stored.run
             if not rules.tracks(run.branch):
                 continue
@@ -121,6 +121,16 @@ class Runs:
             if night_counts and not run.excluded:
                 kept.append(stored)
         return kept
+
+    def with_remeasurements(self, stored: StoredRun) -> list[StoredRun]:
+        """A run, and the re-measurements that followed it if it is a night."""
+        rules, run = self.rules.of(stored.run.testbed), stored.run
+        if run.remeasured or not rules.tracks(run.branch):
+            return [stored]
+        tracked = [s for s in self.of(Origin.of(stored)) if rules.tracks(s.run.branch)]
+        tracked.sort(key=_nights_first)
+        later = tracked[[s.key for s in tracked].index(stored.key) + 1 :]
+        return [stored, *takewhile(lambda s: s.run.remeasured, later)]
 
     def dated(self, runs: Iterable[StoredRun]) -> list[StoredRun]:
         """Leave out runs in the future, which would stay the newest point of every series."""
@@ -145,6 +155,11 @@ class Runs:
         branches = [self.rules.in_force(stored).branch for stored in testbeds]
         found = {b: read_activity(self._database, b, _horizon()) for b in set(branches)}
         return [found[b].get(s.key, Activity()) for s, b in zip(testbeds, branches, strict=True)]
+
+
+def _nights_first(stored: StoredRun) -> tuple[datetime, bool, bool]:
+    """Where start times are equal, a re-measurement comes straight after the night that counts."""
+    return stored.run.started_at, stored.run.remeasured, not stored.run.excluded
 
 
 def _horizon() -> datetime:

@@ -63,6 +63,7 @@ class StoredIncident:
     cleared: bool
     findings: tuple[StoredFinding, ...]
     workload: str = ""
+    decided: bool = False  # someone has decided about it
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The two failures that a user is told about in one message, with no traceback."""
+"""The failures that a user is told about in one message, with no traceback."""
 
 
 class OpwatchError(Exception):
@@ -20,3 +20,7 @@ class BadInput(OpwatchError):
 
 class Unavailable(OpwatchError):
     """The GPU or the database cannot be used, so no verdict can be trusted."""
+
+
+class RunDeleted(OpwatchError):
+    """Someone deleted the run that is being measured, so the rest of it has nowhere to go."""

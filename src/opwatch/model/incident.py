@@ -11,7 +11,7 @@ from opwatch.model.finding import Finding, Kind, State
 from opwatch.model.metric import Metric, family_of
 from opwatch.model.profile_diff import Culprit, ProfileDiff
 from opwatch.model.rules import Rules
-from opwatch.model.run import GIT_BRANCH, OWN_SOURCE, Testbed
+from opwatch.model.run import GIT_BRANCH, OWN_SOURCE, Run, Testbed
 
 # An incident that is only previewed is numbered from this times its testbed's key. That can never
 # be taken for a stored incident's number, and is the same in every command.
@@ -37,6 +37,8 @@ class Action(StrEnum):
     RESTORE = "restore"
     RETIRE = "retire"
     RETURN = "return"
+    RENAME = "rename"
+    DELETE = "delete"
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +150,15 @@ class Peer:
 
 
 @dataclass(frozen=True, slots=True)
+class Recovery:
+    """The two nights between which most of an incident ended, and what changed between them."""
+
+    last_bad: Run
+    first_good: Run
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class IncidentDetail:
     incident: Incident
     explanation: Explanation
@@ -155,6 +166,7 @@ class IncidentDetail:
     decisions: tuple[Decision, ...]  # oldest first
     peers: tuple[Peer, ...]
     diff: ProfileDiff | None = None  # of a profile: from its last good run to its first bad one
+    recovery: Recovery | None = None
 
     @property
     def told(self) -> tuple[Finding, ...]:

@@ -135,6 +135,8 @@ class RunRecord:
     complete: bool = True
     notes: tuple[str, ...] = ()
     profile: Profile | None = None
+    # An imported run's id is a hash of its testbed's name, too. These go with its former names.
+    former_ids: tuple[str, ...] = ()
 
     def events(self) -> Iterator[Event]:
         yield self.run

@@ -43,6 +43,14 @@ class StoredTestbed:
 
 
 @dataclass(frozen=True, slots=True)
+class Replaced:
+    """A stored run that gave way to an imported one."""
+
+    run: Run
+    dropped_results: int  # of benchmarks that the new run lacks
+
+
+@dataclass(frozen=True, slots=True)
 class Addition:
     """What storing a run added. A run that was there already gains only what it lacked."""
 
@@ -52,6 +60,7 @@ class Addition:
     # Of a run that was there already, by name: its environment's fields, its commit and branch.
     new_details: tuple[str, ...] = ()
     kept_details: tuple[str, ...] = ()  # given otherwise this time, and left as they were
+    replaced: Replaced | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Self
 
 from opwatch.collector.run_file import RunFileWriter
 from opwatch.history.history import History, RunWriter
-from opwatch.model.errors import OpwatchError, Unavailable
+from opwatch.model.errors import OpwatchError, RunDeleted, Unavailable
 from opwatch.model.run import Event, Run
 from opwatch.model.stored import RunFilter
 from opwatch.model.units import format_instant, shortened
@@ -112,6 +112,8 @@ class Recorder:
     def _to_database(self, writer: RunWriter, event: Event) -> RunWriter | None:
         try:
             writer.write(event)
+        except RunDeleted:
+            raise
         except OpwatchError as error:
             self.outage = error
             return None

@@ -53,8 +53,11 @@ def _store(path: Path, history: History) -> Iterator[str]:
         if not path.stat().st_size:
             return  # just made, and about to be locked
         try:
+            # A run that was stopped, and then deleted, must not come back from here.
+            deleted = history.corrections.deleted_ids()
+            wanted = [r for r in read_run_file(file, str(path)) if r.run.id not in deleted]
             # It was measured here, so its date is by the very clock that would be held against it.
-            additions = history.store(read_run_file(file, str(path)), any_date=True)
+            additions = history.store(wanted, any_date=True)
         except BadInput as error:
             yield f"{error} It is set aside as {path.rename(path.with_suffix('.bad'))}."
             return

@@ -50,7 +50,7 @@ def read_sides(
             raise BadInput(f"Cannot read {path}: there is no such file or folder.")
     sides = {}
     if runs := [name for name in names if name not in paths]:
-        with History(load_settings(config, db=db)) as history:
+        with History(load_settings(config, db=db), create=False) as history:
             sides = {name: _stored(history, replace(among, reference=name)) for name in runs}
     sides |= {name: _from_files(path) for name, path in paths.items()}
     return [_over(sides[name], count) for name, count in zip(names, steps, strict=True)]

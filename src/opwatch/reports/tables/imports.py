@@ -9,20 +9,28 @@ from opwatch.history.runs import Origin
 from opwatch.model.result import Status
 from opwatch.model.run import RunRecord
 from opwatch.model.stored import Addition
-from opwatch.model.units import counted, listed
+from opwatch.model.units import counted, listed, some_of
 
 _FILES_NAMED = 3
 _MOST_ROWS = 40
 
 
 def _detail_notes(additions: Sequence[Addition]) -> list[str]:
-    """What became of the versions and commits given for runs that were already stored."""
+    """What became of the runs that were already stored, and of their versions and commits."""
     notes = []
+    if replaced := [addition.replaced for addition in additions if addition.replaced]:
+        ids = some_of([each.run.short_id for each in replaced])
+        notes.append(f"Replaced {counted(len(replaced), 'stored run')}: {ids}.")
+        if dropped := sum(each.dropped_results for each in replaced):
+            notes.append(f"Gone with them, and not in this file: {counted(dropped, 'result')}.")
+    if ids := some_of([a.run.id for a in additions if a.replaced and a.replaced.run.excluded]):
+        notes.append(f"Still excluded, until `opwatch restore`: run {ids}.")
     if gained := [addition.new_details for addition in additions if addition.new_details]:
         notes.append(f"Added to {counted(len(gained), 'stored run')}: {_names(gained)}.")
     if kept := [addition.kept_details for addition in additions if addition.kept_details]:
         runs = counted(len(kept), "run")
         notes.append(f"Different here, and left as already stored in {runs}: {_names(kept)}.")
+        notes.append("--replace would store this file's values in their place.")
     return notes
 
 

@@ -1,0 +1,92 @@
+"""Giving a testbed another name, which joins it to the testbed that has that name already."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, select, update
+
+from opwatch.db.database import Database
+from opwatch.db.decisions import log_decision
+from opwatch.db.removal import close_empty_testbeds, lock_out_writers
+from opwatch.db.results import select_results
+from opwatch.db.runs import select_runs
+from opwatch.db.schema import decisions, experiments, incidents, runs, testbeds
+from opwatch.db.testbeds import touch_testbeds
+from opwatch.db.values import text
+from opwatch.model.incident import Action, Decision
+from opwatch.model.run import Testbed
+from opwatch.model.stored import RunFilter, StoredRun
+
+
+@dataclass(frozen=True, slots=True)
+class Renamed:
+    old: Testbed
+    new: Testbed
+    runs: int  # that moved
+    joined: int  # runs that the new name had already
+    copies: tuple[str, ...]  # the ids of runs that both names had, which are now excluded
+
+
+def rename_testbeds(
+    database: Database, old: Sequence[Testbed], name: str, decision: Decision
+) -> list[Renamed]:
+    """Rename all of them or none. Each keeps its device model."""
+    with database.writing(slow=True) as connection:
+        lock_out_writers(connection)
+        done = [_move(connection, each, Testbed(text(name), each.model), decision) for each in old]
+        close_empty_testbeds(connection)
+        _rename_in_experiments(connection, old[0].name, text(name))
+    return done
+
+
+def _move(connection: Connection, old: Testbed, new: Testbed, decision: Decision) -> Renamed:
+    keys = touch_testbeds(connection, [old, new])
+    moving, there = (select_runs(connection, RunFilter(t.name, t.model)) for t in (old, new))
+    if not there:
+        state = select(*testbeds.c["retired", "rules"]).filter_by(id=keys[old])
+        taken_over = connection.execute(state).one()._asdict()
+        connection.execute(update(testbeds).filter_by(id=keys[new]).values(taken_over))
+    for table in (runs, incidents, decisions):
+        connection.execute(
+            update(table).filter_by(testbed_id=keys[old]).values(testbed_id=keys[new])
+        )
+    log_decision(connection, decision, testbed_id=keys[new], subject=old.name)
+    copies = []
+    for copy, original in _copies(connection, moving, there):
+        connection.execute(update(runs).filter_by(id=copy.key).values(excluded=True))
+        why = replace(decision, choice=Action.EXCLUDE, note=f"A copy of run {original.run.id}")
+        log_decision(connection, why, run_id=copy.key)
+        copies.append(copy.run.id)
+    return Renamed(old, new, len(moving), len(there), tuple(copies))
+
+
+def _copies(
+    connection: Connection, moving: Sequence[StoredRun], there: Sequence[StoredRun]
+) -> Iterator[tuple[StoredRun, StoredRun]]:
+    """A file that was imported under both names must not count as two nights, which confirm."""
+
+    def occasion(stored: StoredRun) -> tuple[object, ...]:
+        return stored.run.source, stored.run.workload, stored.run.started_at
+
+    def values(stored: StoredRun) -> dict[str, object]:
+        return {r.benchmark.id: r.values for r in select_results(connection, stored.key)}
+
+    originals = defaultdict(list)
+    for stored in there:
+        originals[occasion(stored)].append(stored)
+    for stored in moving:
+        same = (each for each in originals[occasion(stored)] if values(each) == values(stored))
+        if not stored.run.excluded and (original := next(same, None)):
+            yield stored, original
+
+
+def _rename_in_experiments(connection: Connection, old: str, new: str) -> None:
+    for uid, outline in connection.execute(select(*experiments.c["uid", "outline"])).all():
+        if outline["testbed"]["name"] == old:
+            named = {"testbed": outline["testbed"] | {"name": new}}
+            record = connection.execute(
+                select(experiments.c.record).filter_by(uid=uid)
+            ).scalar_one()
+            values = {"outline": outline | named, "record": record | named}
+            connection.execute(update(experiments).filter_by(uid=uid).values(values))

@@ -1,0 +1,140 @@
+"""Which stored runs an imported file stands for, and how they give way to it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from sqlalchemy import Connection, select, update
+
+from opwatch.db.database import Database
+from opwatch.db.removal import close_empty_testbeds, lock_out_writers, remove_runs
+from opwatch.db.results import select_results
+from opwatch.db.runs import select_runs, select_runs_by_id
+from opwatch.db.schema import decisions, runs
+from opwatch.db.second_copy import difference_between, forget_differing_details
+from opwatch.db.values import text
+from opwatch.model.errors import BadInput
+from opwatch.model.explanation import changes_between
+from opwatch.model.incident import Action, Decision
+from opwatch.model.result import Result
+from opwatch.model.run import Run, RunRecord
+from opwatch.model.stored import Addition, Replaced, RunFilter, StoredRun
+from opwatch.model.units import format_instant, some_of
+
+
+@dataclass(frozen=True, slots=True)
+class Replacing:
+    decision: Decision
+    spared: Collection[str]  # the ids of runs that are no file's twin, as the command brought them
+
+
+def make_room(
+    connection: Connection, records: Sequence[RunRecord], replacing: Replacing
+) -> dict[str, Replaced]:
+    """Remove the runs that these conflict with, and give them by the ids of their successors."""
+    lock_out_writers(connection)
+    firsts = {record.run.id: record for record in reversed(records)}
+    known = select_runs_by_id(connection, list(firsts))
+    new = [record for record in firsts.values() if record.run.id not in known]
+    twins = select_twins(connection, new, {*replacing.spared, *firsts})
+    brought = {(record.run.id, r.benchmark.id) for record in records for r in record.results}
+    doomed: dict[int, StoredRun] = {}
+    replaced = {}
+    for uid, record in firsts.items():
+        stored = known.get(uid) or _only(twins.get(uid, ()), record.run)
+        if stored is None or stored.key in doomed:
+            continue
+        results = _results(connection, stored)
+        if uid in known and _agrees(record, stored.run, results):
+            forget_differing_details(connection, record.run, stored)
+        else:
+            doomed[stored.key] = stored
+            dropped = sum((uid, name) not in brought for name in results)
+            replaced[uid] = Replaced(stored.run, dropped)
+    if doomed:
+        remove_runs(connection, list(doomed.values()), replacing.decision)
+    return replaced
+
+
+def finish_replacing(
+    connection: Connection, additions: Sequence[Addition], replaced: Mapping[str, Replaced]
+) -> list[Addition]:
+    """Hand what people decided about each old run on to the new one."""
+    for uid, old in replaced.items():
+        key = connection.scalar(select(runs.c.id).filter_by(uid=text(uid)))
+        about_it = decisions.c.choice.in_([Action.EXCLUDE.value, Action.RESTORE.value])
+        moved = update(decisions).where(about_it).filter_by(subject=old.run.id)
+        connection.execute(moved.values(run_id=key, testbed_id=None, subject=None))
+        if old.run.excluded:
+            connection.execute(update(runs).filter_by(id=key).values(excluded=True))
+    close_empty_testbeds(connection)
+    return [replace(addition, replaced=replaced.get(addition.run.id)) for addition in additions]
+
+
+def read_twins(
+    database: Database, records: Sequence[RunRecord], spared: Collection[str]
+) -> dict[str, list[StoredRun]]:
+    with database.reading() as connection:
+        return select_twins(connection, records, spared)
+
+
+def select_twins(
+    connection: Connection, records: Sequence[RunRecord], spared: Collection[str]
+) -> dict[str, list[StoredRun]]:
+    """Map these runs' ids to the stored runs that seem to be the same ones under other ids.
+
+    Most formats' ids are a hash of the values, so a file that was cut off, or read in the wrong
+    unit, has another id than the right one. It still has the place, the time and some benchmarks.
+    """
+    if not records:
+        return {}
+    times = [record.run.started_at for record in records]
+    span = RunFilter(since=min(times), until=max(times) + timedelta(microseconds=1))
+    stored_at = defaultdict(list)
+    for testbed, source in {(record.run.testbed, record.run.source) for record in records}:
+        wanted = replace(span, testbed=testbed.name, model=testbed.model, source=source)
+        for stored in select_runs(connection, wanted):
+            if stored.run.id not in spared:
+                stored_at[_occasion(stored.run)].append(stored)
+    found = defaultdict(list)
+    for record in records:
+        for stored in stored_at.get(_occasion(record.run), ()):
+            names = {result.benchmark.id for result in record.results}
+            same_setup = not changes_between(stored.run, record.run)
+            if same_setup and names & _results(connection, stored).keys():
+                found[record.run.id].append(stored)
+    return found
+
+
+def _occasion(run: Run) -> tuple[object, ...]:
+    return *_origin(run), run.started_at, run.remeasured, run.scope.shard, run.branch
+
+
+def _origin(run: Run) -> tuple[object, ...]:
+    return run.testbed, run.source, run.workload
+
+
+def _only(twins: Sequence[StoredRun], run: Run) -> StoredRun | None:
+    if twins[1:]:
+        raise BadInput(
+            f"Several runs of {run.testbed} at {format_instant(run.started_at)} have these "
+            f"benchmarks: {some_of([twin.run.id for twin in twins])}. Nothing was stored.",
+            "Remove the wrong one with `opwatch delete`, and import this without --replace.",
+        )
+    return next(iter(twins), None)
+
+
+def _results(connection: Connection, stored: StoredRun) -> dict[str, Result]:
+    return {result.benchmark.id: result for result in select_results(connection, stored.key)}
+
+
+def _agrees(record: RunRecord, run: Run, results: Mapping[str, Result]) -> bool:
+    """Whether the record could be stored as a second copy of that run, which has these results."""
+    pairs = [
+        (r.checked(), results[r.benchmark.id]) for r in record.results if r.benchmark.id in results
+    ]
+    metrics = {metric for pair in pairs for result in pair for metric in result.values}
+    one_meaning_each = len(metrics) == len({metric.name for metric in metrics})
+    same_origin = _origin(record.run) == _origin(run)
+    return same_origin and one_meaning_each and not any(difference_between(*p) for p in pairs)

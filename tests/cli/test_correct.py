@@ -1,0 +1,296 @@
+"""Everyday mistakes, and their cures."""
+
+import csv
+import io
+import os
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from opwatch.cli.app import app
+from opwatch.collector.run_file import RunFileWriter
+from opwatch.history.health import check
+from opwatch.model.errors import BadInput, RunDeleted
+from opwatch.model.experiment import Experiment
+from opwatch.model.finding import State
+from opwatch.model.incident import Choice
+from opwatch.model.run import Testbed
+from opwatch.nightly.spool import Spool
+from tests.records import TOKENS, everything, result
+from tests.simulation import GPU, Lab, at, noisy, record, records, remeasurements
+
+STEP = {"add": noisy((100, 8), (130, 4))}
+TYPO = Testbed("gpu-aa", "H100")
+
+
+@pytest.fixture
+def lab(history):
+    return Lab(history)
+
+
+@pytest.fixture
+def run(db_url, tmp_path, monkeypatch):
+    """Run a command in this process, and give all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0, **options):
+        done = CliRunner().invoke(
+            app, [*line.split(), "--db", db_url], catch_exceptions=False, **options
+        )
+        assert done.exit_code == code, done.output
+        return done.stdout + done.stderr
+
+    return run
+
+
+def times_us(history):
+    table = history.results()
+    return [(row.benchmark, round(row.device_us, 6)) for row in table.itertuples()]
+
+
+def names(history):
+    return [stored.testbed.name for stored in history.runs.testbeds()]
+
+
+READERS = (
+    *("check", "runs", "stats", "compare latest~1 latest", "diff latest~1 latest", "breakdown"),
+    *(f"export {what}" for what in ("results", "measurements", "stats", "unrolling", "findings")),
+    *("rules show", "rules apply --dry-run", "db copy copy.db", "db prune", "notify"),
+    *("dashboard --port 0", "report -o week.html", "triage 1 accept", "exclude latest"),
+    *("retire a", "delete latest --yes", "rename testbed a b", "bisect --incident 1"),
+)
+
+
+@pytest.mark.parametrize("line", READERS)
+def test_a_mistyped_database_is_not_created(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = CliRunner().invoke(app, [*line.split(), "--db", "typo.db"])
+    assert isinstance(done.exception, BadInput)
+    assert f"There is no database at {tmp_path / 'typo.db'}." in str(done.exception)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_gate_fails_for_a_mistyped_variable_and_a_first_look_needs_no_database(opwatch):
+    assert opwatch("check", env={"OPWATCH_DB": "typo.db"}).returncode == 2
+    assert opwatch("doctor", "--db", "sqlite:///typo.db").returncode == 2
+    assert opwatch("check").stdout.startswith("There are no runs yet.")
+
+
+def test_a_renamed_testbed_keeps_its_incidents_decisions_rules_and_experiments(lab, run):
+    history = lab.nights(STEP, testbed=TYPO).history
+    history.decisions.triage(1, Choice.ACCEPT, "ci", "Known")
+    history.experiments.store(Experiment("e1", TYPO, at(3), ".", "git:main"))
+    assert "gpu-aa (H100) is now gpu-a: 12 runs." in run("rename testbed gpu-aa gpu-a")
+    detail = lab.only()
+    assert (names(history), detail.incident.number) == (["gpu-a"], 1)
+    assert [decision.note for decision in detail.decisions] == ["Known"]
+    assert "--testbed gpu-a " in detail.explanation.repro
+    assert history.experiments.find("e1").testbed == history.experiments.latest()[0].testbed == GPU
+    run("rename testbed gpu-a gpu-aa")
+    assert (names(history), lab.only().decisions) == (["gpu-aa"], detail.decisions)
+
+
+def test_joined_histories_keep_both_sides_incidents_and_show_the_step_between_them(lab, run):
+    series = {
+        "add": noisy((100, 6), (130, 18)),
+        "mul": noisy((50, 18), (70, 6)),
+        "fft": noisy((10, 12), (20, 12)),
+    }
+    lab.store(records(series)[:12]).store(records(series, testbed=TYPO)[12:])
+    lab.history.decisions.triage(2, Choice.NOISE, "ci")
+    said = run("rename testbed gpu-aa gpu-a")
+    found = [(i.number, i.summary.worst.benchmark.id, i.is_settled) for i in lab.incidents()]
+    assert found == [(1, "add", False), (2, "mul", True), (3, "fft", False)]
+    assert "12 runs, joined to the 12 that it had" in said
+    assert "The joined history shows: Incident 3" in said
+
+
+@pytest.mark.parametrize("decided", [1, 2])
+def test_an_event_that_both_names_saw_keeps_its_decision(lab, run, decided):
+    series = {"add": noisy((100, 16), (130, 8))}
+    lab.store(records(series)[::2]).store(records(series, testbed=TYPO)[1::2])
+    lab.history.decisions.triage(decided, Choice.ACCEPT, "ci")
+    assert f"Incident {3 - decided} is cleared" in run("rename testbed gpu-aa gpu-a")
+    assert (lab.only().incident.number, check(lab.history).exit_code) == (decided, 0)
+
+
+def test_a_night_that_both_names_have_counts_once(lab, run):
+    series = {"add": [100] * 8 + [130] * 2}
+    lab.nights(series).nights(series, testbed=TYPO)
+    assert "both names had the same run" in run("rename testbed gpu-aa gpu-a")
+    assert [incident.state for incident in lab.incidents()] == [State.SUSPECT]
+    assert len(lab.history.runs.tracked(lab.history.runs.matching())) == 10
+
+
+def test_another_device_model_is_not_joined_and_a_bad_name_changes_nothing(lab, run):
+    lab.nights(STEP).nights({"add": [5]}, testbed=Testbed("gpu-aa", "V100"))
+    for old, new, cause in (
+        ("gpu-b", "gpu-a", "No testbed is named gpu-b"),
+        ("gpu-a", " ", "is empty"),
+        ("gpu-a", "gpu-a", "already"),
+        ("gpu-a", "x" * 5000, "characters"),
+    ):
+        with pytest.raises(BadInput, match=cause):
+            lab.history.corrections.rename(old, new)
+    assert "Not joined to gpu-a (H100)" in run("rename testbed gpu-aa gpu-a")
+    assert [stored.testbed.model for stored in lab.history.runs.testbeds()] == ["H100", "V100"]
+
+
+@pytest.mark.parametrize("kind", ["dated", "undated", "run file"])
+def test_after_a_renaming_the_same_file_adds_nothing_under_any_name(history, run, tmp_path, kind):
+    path = tmp_path / "file"
+    if kind == "run file":
+        with RunFileWriter(path) as writer:
+            for event in record(0, {"add": 5}, Testbed("first")).events():
+                writer.write(event)
+    else:
+        date = ("started_at,", "2026-03-01,") if kind == "dated" else ("", "")
+        path.write_text(f"{date[0]}benchmark,device_us\n{date[1]}add,5\n")
+    run("import file --testbed first")
+    run("rename testbed first second")
+    run("rename testbed second third")
+    os.utime(path, (1e9, 1e9))
+    for name in ("first", "third"):
+        assert "Stored 0 results and 0 new runs" in run(f"import file --testbed {name}")
+    assert names(history) == ["third"]
+
+
+def test_a_run_that_is_being_measured_follows_a_renaming_and_ends_at_a_deletion(lab, run):
+    history = lab.nights(STEP).history
+    writer = history.begin(record(12, {}, TYPO).run)
+    run("rename testbed gpu-aa gpu-a")
+    before = history.runs.testbeds()[0].revision
+    writer.write(result("add", 130))
+    (joined,) = history.runs.testbeds()
+    assert (joined.testbed, joined.revision) == (GPU, before + 1)
+    run("delete latest --yes")
+    history.store([record(13, {"add": 130})])  # SQLite gives it the deleted run's key
+    with pytest.raises(RunDeleted):
+        writer.write(result("mul", 1))
+    assert {name for name, _ in times_us(history)} == {"add"}
+
+
+def test_delete_shows_what_goes_and_waits_for_a_yes(lab, run):
+    nights = records({"add": [100] * 9 + [130]})
+    lab.store(nights, remeasurements(8, {"add": 100}), remeasurements(9, *[{"add": 130}] * 3))
+    assert check(lab.history).exit_code == 1
+    for answer in ("", "n\n"):
+        with pytest.raises(BadInput, match="Nothing was deleted"):
+            run("delete latest", input=answer)
+    assert len(lab.history.runs.matching()) == 14
+    shown = run("delete latest", input="y\n")
+    assert f"Run {nights[-1].run.id} on gpu-a (H100), 2026-01-10 03:10 UTC" in shown
+    assert (shown.count("remeasured: 1 result."), "Closes: Incident 1," in shown) == (3, True)
+    assert [s.run.remeasured for s in lab.history.runs.matching()] == [False] * 9 + [True]
+    assert check(lab.history).exit_code == 0
+    lab.store(records({"mul": noisy((5, 8), (9, 3))}, first=20, source="other"))
+    assert [incident.number for incident in lab.incidents()] == [2]
+    assert lab.detail(1).incident.state is State.CLEARED
+
+
+def test_a_testbeds_only_run_takes_the_testbed_its_names_and_its_metrics_along(lab, run):
+    history, given = lab.history, everything({TOKENS: 380.6})
+    history.store([given])
+    history.decisions.exclude(history.runs.matching()[0], False)
+    history.decisions.retire(given.run.testbed)
+    assert "the testbed goes too" in run(f"delete {given.run.id} --yes")
+    assert (check(history).health, history.measured.benchmarks()) == ((), [])
+    history.store([everything({replace(TOKENS, unit="s"): 1.0})])
+    assert [health.retired for health in check(history).health] == [False]
+
+
+def test_a_stopped_run_that_was_deleted_does_not_come_back_from_the_spool(history, run):
+    spool, stopped = Spool(history.settings), record(0, {"add": 5}, complete=False)
+    with spool.begin(stopped.run) as writer:
+        for event in stopped.events():
+            writer.write(event)
+    history.store([stopped])
+    run(f"delete {stopped.run.id} --yes")
+    assert (list(spool.drain(history)), spool.files(), history.runs.matching()) == ([], [], [])
+
+
+def write_nights(path, rows, header="started_at,benchmark,device"):
+    path.write_text("\n".join([header, *(f"2026-03-{row}" for row in rows), ""]))
+
+
+def test_an_import_in_the_wrong_unit_is_replaced_and_other_nights_are_left(history, run, tmp_path):
+    write_nights(tmp_path / "old.csv", [f"{day:02},add,100" for day in range(1, 9)])
+    write_nights(tmp_path / "new.csv", [f"{day},add,100" for day in range(11, 15)])
+    run("import old.csv --unit us")
+    run("import new.csv --unit ms")
+    wrong = history.runs.matching()[-1]
+    history.decisions.exclude(wrong, note="Wrong")
+    assert check(history).exit_code == 1
+    assert "with --replace" in run("import new.csv --unit us", code=2)
+    said = run("import old.csv new.csv --unit us --replace")
+    assert ("Replaced 4 stored runs" in said, "Still excluded" in said) == (True, True)
+    assert (times_us(history), check(history).exit_code) == ([("add", 100)] * 12, 0)
+    right = history.runs.with_id(wrong.run.id)
+    assert right.run.excluded
+    assert [decision.note for decision in history.decisions.about_run(right)] == ["Wrong"]
+
+
+@pytest.mark.parametrize("dating", ["--time 2026-03-01", ""])
+def test_a_file_that_was_cut_off_is_replaced(history, run, tmp_path, dating):
+    whole = "benchmark,device_us\nadd,12.5\nmul,40.25\nfft,7\n"
+    for text, option in ((whole.partition("0.25")[0], ""), (whole, "--replace")):
+        (tmp_path / "times.csv").write_text(text)
+        os.utime(tmp_path / "times.csv", (1e9, 1e9))
+        said = run(f"import times.csv {dating} {option}")
+    assert "Replaced 1 stored run" in said
+    assert times_us(history) == [("add", 12.5), ("mul", 40.25), ("fft", 7)]
+
+
+def test_a_correction_under_another_id_is_pointed_out_and_never_guessed_among(
+    history, run, tmp_path
+):
+    (tmp_path / "times.csv").write_text("benchmark,device\nadd,5\n")
+    run("import times.csv --unit ms")
+    (wrong,) = history.runs.matching()
+    assert f"already stored, as run {wrong.run.id}" in run("import times.csv --unit s")
+    assert "Several runs" in run("import times.csv --unit us --replace", code=2)
+    run(f"delete {wrong.run.id} --yes")
+    run("import times.csv --unit us --replace")
+    assert times_us(history) == [("add", 5)]
+    assert "deleted earlier" in run("import times.csv --unit ms")
+
+
+@pytest.mark.parametrize("files", ["a.csv b.csv", "b.csv a.csv"])
+def test_files_that_make_one_run_are_all_in_the_run_that_replaces_it(history, run, tmp_path, files):
+    write_nights(tmp_path / "a.csv", ["01,add,1"])
+    write_nights(tmp_path / "b.csv", ["01,mul,2"])
+    run("import a.csv b.csv --unit us")
+    write_nights(tmp_path / "a.csv", ["01,add,3"])
+    run(f"import {files} --unit us --replace")
+    assert sorted(times_us(history)) == [("add", 3), ("mul", 2)]
+    write_nights(tmp_path / "c.csv", ["01,add,4"])
+    run("import a.csv c.csv --unit us --replace", code=2)
+    assert sorted(times_us(history)) == [("add", 3), ("mul", 2)]
+    assert "not in this file: 1 result." in run("import c.csv --unit us --replace")
+
+
+def test_replacing_a_version_or_a_direction_keeps_what_it_need_not_touch(history, run, tmp_path):
+    given = everything()
+    history.store([given])
+    rows = list(csv.DictReader(io.StringIO(run("export results"))))
+    (tmp_path / "export.csv").write_text(run("export results"))
+    run("import export.csv --env cudnn=9.20.0 --replace")
+    (stored,) = history.runs.matching()
+    assert stored.run.environment == {**given.run.environment, "cudnn": "9.20.0"}
+    assert history.measured.samples(stored, rows[0]["benchmark"]) == given.results[0].samples
+
+    header = "started_at,testbed,benchmark,metric,value,unit"
+    write_nights(tmp_path / "scores.csv", ["01,a,bert,accuracy,91,%"], header)
+    run("import scores.csv --better lower")
+    run("import scores.csv --better higher --replace")
+    assert set(history.measurements(testbed="a")["better"]) == {"higher"}
+
+
+def test_a_file_that_cannot_be_stored_replaces_nothing(history, run, tmp_path):
+    header = "started_at,testbed,benchmark,metric,value,unit"
+    write_nights(tmp_path / "a.csv", ["01,a,bert,size,5,MB", "02,a,bert,size,6,MB"], header)
+    run("import a.csv")
+    write_nights(tmp_path / "a.csv", ["02,a,bert,size,6,ms"], header)
+    assert "another metric" in run("import a.csv --replace", code=2)
+    assert history.measurements()["value"].tolist() == [5e6, 6e6]
