@@ -15,9 +15,9 @@ from starlette.middleware import Middleware
 from streamlit.web.bootstrap import load_config_options
 
 from opwatch.dashboard.app import draw
-from opwatch.dashboard.exports import results_route
 from opwatch.dashboard.guard import Guard
 from opwatch.dashboard.look import THEME
+from opwatch.dashboard.routes import routes
 from opwatch.dashboard.subpath import SubPath
 from opwatch.dashboard.visit import Site
 from opwatch.history.history import History
@@ -52,14 +52,19 @@ def serve(
     """Serve until SIGTERM or Ctrl-C. On loopback it is writable without being asked."""
     if user_header is not None and not re.fullmatch(r"[\w-]+", user_header, re.ASCII):
         raise BadInput("--user-header takes the name of a header, such as X-Forwarded-User.")
-    with _listen(host, port) as listener, History(_addressed(settings, listener)) as history:
+    with (
+        _listen(host, port) as listener,
+        History(_addressed(settings, listener), create=False) as history,
+        # Alerts hang on /metrics, so it never answers under this process's own rules.
+        History(settings, previews=False) as shared,
+    ):
         local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         site = Site(history, writable or local, local, user_header)
         public = history.settings.dashboard_url
         load_config_options(_OPTIONS | THEME | {"server.corsAllowedOrigins": [public]})
         app = st.App(
             partial(draw, site),
-            routes=[results_route(history)],
+            routes=routes(history, shared),
             middleware=[
                 Middleware(Guard, public, host, any_name=not site.writable),
                 Middleware(SubPath, public),

@@ -6,31 +6,17 @@ whatever may hold a user's text is written here, as HTML that escapes by default
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from html import escape
 from typing import Literal
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from opwatch.dashboard.terms import TERMS
-from opwatch.reports.literal import printable
+from opwatch.reports.literal import Html as Html
+from opwatch.reports.literal import join as join
+from opwatch.reports.literal import tag as tag
 
 Tone = Literal["bad", "warn", "good", "info", "plain"]
-
-
-class Html(str):
-    """Text that is markup already."""
-
-
-def join(parts: Iterable[str], between: str = "") -> Html:
-    safe = (p if isinstance(p, Html) else escape(printable(p)) for p in parts if p)
-    return Html(between.join(safe))
-
-
-def tag(name: str, *parts: str, style: str = "", tip: str = "", **more: str | None) -> Html:
-    attributes = {"class": style, "title": tip and printable(tip), **more}
-    spelled = (f' {k.replace("_", "-")}="{escape(v)}"' for k, v in attributes.items() if v)
-    return Html(f"<{name}{''.join(spelled)}>{join(parts)}</{name}>")
 
 
 def dotted(*parts: str) -> Html:

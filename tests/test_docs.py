@@ -48,8 +48,8 @@ def blocks(language):
 def command_lines(text):
     """The arguments of each line that starts with an opwatch command."""
     lines = re.findall(r"^ *opwatch ([a-z].*)", text.replace("\\\n", " "), re.MULTILINE)
-    words = (shlex.split(re.split(r" (?:&&|\||>) ", line)[0], comments=True) for line in lines)
-    return [each for each in words if any(name.split()[0] == each[0] for name in COMMANDS)]
+    known = [line for line in lines if line.split()[0] in {name.split()[0] for name in COMMANDS}]
+    return [shlex.split(re.split(r" (?:&&|\||>) ", line)[0], comments=True) for line in known]
 
 
 @pytest.mark.parametrize("name", COMMANDS)

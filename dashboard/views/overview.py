@@ -1,11 +1,13 @@
 """Overview: is anything wrong?"""
 
 from datetime import UTC, datetime
+from itertools import product
 
 import streamlit as st
 
 from opwatch.dashboard import column, downloads, tables, text
 from opwatch.dashboard.pages import Page, link, open_page
+from opwatch.dashboard.routes import review_url
 from opwatch.dashboard.views.incident_list import cards
 from opwatch.dashboard.visit import Visit
 from opwatch.history.health import check, read_flaky
@@ -25,7 +27,14 @@ def draw(visit: Visit) -> None:
     active = [health for health in found.health if not health.retired]
     starts = [health.last_run.run.started_at for health in active if health.last_run]
     latest = f"the latest run began {_age(max(starts))}" if starts else ""
-    text.title(answer(found), text.dotted(counted(len(active), "testbed"), latest, *caveats(found)))
+    top = text.title_row()
+    with top.words:
+        below = text.dotted(counted(len(active), "testbed"), latest, *caveats(found))
+        text.title(answer(found), below)
+    with top.controls, st.popover("Review", icon=":material/download:"):
+        for days, (suffix, form) in product((7, 30), {"html": "HTML", "md": "Markdown"}.items()):
+            address = review_url(suffix, since=f"{days}d")
+            st.link_button(f"Last {days} days: {form}", address, type="tertiary")
     cards(found.open, _MOST_OPEN, "open")
     for health in [health for health in active if is_troubled(health)][:_MOST_OTHERS]:
         text.notice(health.testbed.name, "; ".join(health_notes(health)), "warn")

@@ -6,8 +6,8 @@ import pandas as pd
 import streamlit as st
 
 from opwatch.dashboard import column, downloads, pickers, tables, text, url
-from opwatch.dashboard.exports import results_url
 from opwatch.dashboard.pages import Page, link
+from opwatch.dashboard.routes import results_url
 from opwatch.dashboard.text import Tile
 from opwatch.dashboard.views import decisions, results
 from opwatch.dashboard.views.point import environment

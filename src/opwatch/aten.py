@@ -140,7 +140,9 @@ def bound_arguments(
     for name, parameter in parameters.items():
         value = arguments.get(name, parameter.default_value)
         if isinstance(value, Tensor | TensorList):
-            value = value.made_on(device)
+            # A trace has no devices. This op reads its seed on the host, and crashes on a GPU's.
+            is_on_host = name.startswith("philox_") and "efficient_attention" in op.name()
+            value = value.made_on(torch.device("cpu") if is_on_host else device)
         elif "Device" in str(parameter.real_type):
             value = device
         elif value is None and str(parameter.real_type) == "List[number]":

@@ -7,6 +7,7 @@ import typer
 from opwatch.cli import (
     browse,
     collect,
+    correct,
     dashboard,
     decide,
     demo,
@@ -17,6 +18,7 @@ from opwatch.cli import (
     importing,
     nightly,
     profiles,
+    report,
     rules,
     upkeep,
     verdicts,
@@ -60,6 +62,7 @@ app.command("import")(importing.import_files)
 app.command()(browse.runs)
 app.command()(browse.stats)
 app.command()(verdicts.check)
+app.command()(report.report)
 app.command()(verdicts.compare)
 app.command()(profiles.diff)
 app.command()(profiles.breakdown)
@@ -69,6 +72,8 @@ app.command()(decide.triage)
 app.command()(decide.exclude)
 app.command()(decide.restore)
 app.command()(decide.retire)
+app.command()(correct.delete)
+app.add_typer(correct.rename, name="rename")
 app.add_typer(rules.rules, name="rules")
 app.command()(dashboard.dashboard)
 app.command()(demo.demo)

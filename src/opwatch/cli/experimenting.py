@@ -48,7 +48,7 @@ def ab(
         typer.Option(
             "--budget",
             metavar="SECONDS",
-            help="Measure for about this long at most. Default: 45, or more for a large suite.",
+            help="Measure for about this long at most. Default: 50, or more for a large suite.",
         ),
     ] = None,
     build: BuildOption = None,
@@ -157,7 +157,7 @@ def _bisect_incident(
 
     settings = options.settings()
     request = _request(options, settings, settings.bisect_suites)
-    with History(settings) as history:
+    with History(settings, create=False) as history:
         detail, deadline = history.incidents.detail(number), Deadline.after(budget_s)
         inquiry = Inquiry(history, detail, request, build or settings.bisect_build, say, deadline)
         inquiry.run()

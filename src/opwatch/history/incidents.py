@@ -16,6 +16,7 @@ from opwatch.db.incidents import (
 from opwatch.history.analyses import Analyses, Preview
 from opwatch.history.measured import Measured
 from opwatch.history.profiles import incident_diff
+from opwatch.history.recovery import read_recovery
 from opwatch.model.derived import DerivedIncident
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import Explanation
@@ -143,6 +144,7 @@ class Incidents:
                 tuple(read_decisions(self._database, incident=number)),
                 read_peers(self._measured, incident, explanations[number], findings[number]),
                 diff=incident_diff(self._measured, explanations[number], incident.summary.worst),
+                recovery=read_recovery(self._runs, incident, findings[number]),
             )
             for incident, number in ((incident, incident.number) for incident in incidents)
         ]

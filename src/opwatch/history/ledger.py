@@ -10,7 +10,8 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def sent(self, target: str) -> set[str]:
+    def sent(self, target: str | None = None) -> set[str]:
+        """The events that this address has heard of, or that any has."""
         return sent_events(self._database, target)
 
     def claim(self, event: str, target: str) -> bool:

@@ -23,7 +23,7 @@ def choose_profile(measured: Measured, choice: RunChoice) -> StoredRun:
     found = [stored for stored in found if stored.run.source in PROFILE_SOURCES] or found
     origins = [str(origin) for origin in sorted(set(map(Origin.of, found)))]
     if not found:
-        raise BadInput(f"No such run matches {choice.reference}. {LISTED}")
+        raise BadInput(f"None of the chosen runs matches {choice.reference}. {LISTED}")
     if origins[1:]:
         named = "; ".join(origins[:_ORIGINS_NAMED]) + "; ..." * bool(origins[_ORIGINS_NAMED:])
         raise BadInput(

@@ -7,14 +7,12 @@ from uuid import uuid4
 from opwatch.history.health import read_health
 from opwatch.history.history import History
 from opwatch.model.finding import Kind, State
-from opwatch.model.headline import headline
 from opwatch.model.incident import Incident
 from opwatch.model.profile import PROFILE_SOURCES
 from opwatch.model.run import OWN_SOURCE, Testbed
 from opwatch.model.stored import RunFilter
 from opwatch.nightly.delivery import Message
-from opwatch.reports.literal import one_line
-from opwatch.reports.text.check import incident_text
+from opwatch.reports.text.check import all_clear_text, incident_text
 from opwatch.reports.text.stories import health_notes
 
 
@@ -60,6 +58,8 @@ def trial(history: History) -> Message:
 
 
 def _about_incidents(history: History, incidents: list[Incident]) -> Iterator[Message]:
+    # Most incidents are long over, and it would take a while to tell each one's story.
+    heard = history.ledger.sent()
     for incident in incidents:
         number = incident.number
         of = f" of {incident.workload}" if incident.workload else ""
@@ -73,8 +73,8 @@ def _about_incidents(history: History, incidents: list[Incident]) -> Iterator[Me
                 again = f"incident {number} reopened after {incident.decision.at.isoformat()}"
                 yield Message(again, f"{title} again", body, follows=confirmed)
             yield Message(confirmed, title, body, undoes=over)
-        elif not incident.state.is_open:
-            body = f"{one_line(headline(incident))}\n{link}"
+        elif not incident.state.is_open and confirmed in heard:
+            body = f"{all_clear_text(*history.incidents.details([incident]))}\n{link}"
             yield Message(over, title, body, good_news=True, follows=confirmed, undoes=confirmed)
 
 

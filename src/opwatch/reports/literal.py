@@ -1,6 +1,8 @@
-"""Users' text stays text, on a terminal and in Markdown."""
+"""Users' text stays text, on a terminal, in Markdown and in HTML."""
 
 import re
+from collections.abc import Iterable, Sequence
+from html import escape
 from urllib.parse import quote
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -21,5 +23,31 @@ def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text))
 
 
+def markdown_bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown_text(line)}" for line in lines)
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
+    lines.insert(1, "|" + " --- |" * len(rows[0]))
+    return "\n".join(lines)
+
+
 def markdown_link(words: str, url: str) -> str:
     return f"[{markdown_text(words)}]({quote(url, safe='%/:?&=+#[]')})"
+
+
+class Html(str):
+    """Text that is markup already."""
+
+
+def join(parts: Iterable[str], between: str = "") -> Html:
+    safe = (p if isinstance(p, Html) else escape(printable(p)) for p in parts if p)
+    return Html(between.join(safe))
+
+
+def tag(name: str, *parts: str, style: str = "", tip: str = "", **more: str | None) -> Html:
+    attributes = {"class": style, "title": tip and printable(tip), **more}
+    spelled = (f' {k.replace("_", "-")}="{escape(v)}"' for k, v in attributes.items() if v)
+    return Html(f"<{name}{''.join(spelled)}>{join(parts)}</{name}>")

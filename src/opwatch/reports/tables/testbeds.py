@@ -23,7 +23,7 @@ def testbeds_table(health: Sequence[Health], open_incidents: Sequence[Incident])
         versions = last.run.environment if last else {}
         rows.append(
             (
-                *(one.testbed.name, one.testbed.model, " ".join(_health_words(one))),
+                *(one.testbed.name, one.testbed.model, " ".join(health_words(one))),
                 opened.get(one.testbed, 0),
                 *((last.run.id, last.run.started_at, last.counts.ok) if last else [None] * 3),
                 *(versions.get(field) for field in ("cudnn", "cuda", "driver")),
@@ -45,7 +45,7 @@ def is_troubled(health: Health) -> bool:
     return any(troubles) and not health.retired
 
 
-def _health_words(health: Health) -> list[str]:
+def health_words(health: Health) -> list[str]:
     if health.retired:
         return ["retired"]
     holds = {

@@ -17,12 +17,19 @@ from opwatch.model.headline import (
 from opwatch.model.health import Check, Health
 from opwatch.model.incident import Incident, IncidentDetail
 from opwatch.model.units import counted, format_instant
-from opwatch.reports.literal import markdown_link, markdown_text, one_line
+from opwatch.reports.literal import (
+    markdown_bullets,
+    markdown_link,
+    markdown_table,
+    markdown_text,
+    one_line,
+)
 from opwatch.reports.text.stories import (
     bisecting_command,
     decision_line,
     flaky_line,
     health_notes,
+    how_it_ended,
     story_lines,
 )
 
@@ -47,7 +54,7 @@ def check_markdown(history: History, check: Check) -> str:
         page = history.incidents.url(detail.incident.number)
         blocks += [incident_markdown(detail), markdown_link("Its page in the dashboard", page)]
     for label, lines in _lists(history, check):
-        blocks += [f"### {label}", _bullets(lines)]
+        blocks += [f"### {label}", markdown_bullets(lines)]
     return "\n\n".join(blocks)
 
 
@@ -59,8 +66,8 @@ def incident_markdown(detail: IncidentDetail, shown: Sequence[Finding] | None = 
     blocks = [
         f"### {markdown_text(title(incident))}",
         markdown_text(f"{story(incident)} {incident.state.capitalize()}."),
-        _bullets([*story_lines(detail), *decided]),
-        _findings_markdown(detail, told[:_WORST_IN_MARKDOWN] if shown is None else shown),
+        markdown_bullets([*story_lines(detail), *decided]),
+        markdown_table(finding_rows(detail, told[:_WORST_IN_MARKDOWN] if shown is None else shown)),
         *([f"And {more:,} more, which lose less."] if more else []),
     ]
     if repro := detail.explanation.repro:
@@ -160,12 +167,7 @@ def _about(health: Health) -> Iterator[str]:
 def incident_text(detail: IncidentDetail) -> str:
     lines, told = story_lines(detail), detail.told
     if len(told) > 1 and not detail.diff:
-        worst = [" ".join(filter(None, _cells(f, detail))) for f in told[:_WORST_IN_TEXT]]
-        more = len(told) - len(worst)
-        lines += [f"- {line}" for line in worst]
-        if more:
-            number = detail.incident.number
-            lines.append(f"- and {more:,} more: opwatch export findings --incident {number}")
+        lines += _worst_lines(detail)
     if detail.explanation.repro:
         lines.append(f"Reproduce: {detail.explanation.repro}")
     if command := bisecting_command(detail):
@@ -175,6 +177,23 @@ def incident_text(detail: IncidentDetail) -> str:
     return "\n  ".join(map(one_line, [headline(detail.incident), *lines]))
 
 
+def all_clear_text(detail: IncidentDetail) -> str:
+    """Tell of an incident that has recovered, or that was cleared."""
+    lead = "Recovered, from:"
+    if detail.incident.state is State.CLEARED:
+        lead = "Withdrawn, since today's runs and rules do not bear it out:"
+    lines = [headline(detail.incident), lead, *_worst_lines(detail), *how_it_ended(detail)]
+    return "\n  ".join(map(one_line, lines))
+
+
+def _worst_lines(detail: IncidentDetail) -> Iterator[str]:
+    told, number = detail.told, detail.incident.number
+    for finding in told[:_WORST_IN_TEXT]:
+        yield f"- {' '.join(filter(None, _cells(finding, detail)))}"
+    if more := len(told[_WORST_IN_TEXT:]):
+        yield f"- and {more:,} more: opwatch export findings --incident {number}"
+
+
 def _cells(finding: Finding, detail: IncidentDetail) -> list[str]:
     if finding.metric is None:
         return [finding.benchmark.id, finding.status or finding.kind]
@@ -182,17 +201,12 @@ def _cells(finding: Finding, detail: IncidentDetail) -> list[str]:
     return [finding.benchmark.id, change_phrase(finding.change), name, levels_phrase(finding)]
 
 
-def _findings_markdown(detail: IncidentDetail, findings: Sequence[Finding]) -> str:
+def finding_rows(detail: IncidentDetail, findings: Sequence[Finding]) -> list[list[str]]:
+    """A table of these findings, with its header first."""
     timed = detail.told[0].metric
     head = ["benchmark", "change", "in", "before -> after"] if timed else ["benchmark", "status"]
     rows = [head, *(_cells(finding, detail) for finding in findings)]
     if len({finding.state.is_open for finding in (*findings, detail.told[0])}) > 1:
         states = ["state", *(finding.state for finding in findings)]
         rows = [[*row, state] for row, state in zip(rows, states, strict=True)]
-    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
-    lines.insert(1, "|" + " --- |" * len(rows[0]))
-    return "\n".join(lines)
-
-
-def _bullets(lines: Sequence[str]) -> str:
-    return "\n".join(f"- {markdown_text(line)}" for line in lines)
+    return rows

@@ -31,6 +31,7 @@ def story_sections(detail: IncidentDetail) -> dict[str, list[str]]:
         "How it moved": how_it_moved(detail),
         "Where the time went": _account(detail),
         "Elsewhere": _elsewhere(detail),
+        "How it ended": how_it_ended(detail),
     }
     return {label: lines for label, said in sections.items() if (lines := list(said))}
 
@@ -77,7 +78,7 @@ def health_notes(health: Health) -> list[str]:
     if health.stale:
         sharded = health.last_run and health.last_run.run.scope.shard
         silent = "a shard has not finished" if sharded else "no run has finished"
-        notes.append(f"stale: {silent} for {_duration(health.silent_hours or 0)}")
+        notes.append(f"stale: {silent} for {duration(health.silent_hours or 0)}")
     if health.blind:
         covered = health.coverage
         worse = covered.blind_suspects
@@ -120,7 +121,7 @@ def flaky_line(health: Sequence[Health]) -> str:
     return f"{counted(flaky, 'benchmark')} {_be(flaky)} too noisy to show a small change"
 
 
-def _duration(hours: float) -> str:
+def duration(hours: float) -> str:
     return counted(round(hours), "hour") if hours < 72 else counted(int(hours / 24), "day")
 
 
@@ -198,6 +199,19 @@ def _what_changed(detail: IncidentDetail) -> Iterator[str]:
             f"New in the same run: {listed(explanation.arrived)}. If that is a renaming, "
             "[aliases] in opwatch.toml joins the two histories."
         )
+
+
+def how_it_ended(detail: IncidentDetail) -> Iterator[str]:
+    if not (recovery := detail.recovery):
+        return
+    span = f"between {run_phrase(recovery.last_bad)} and {run_phrase(recovery.first_good)}"
+    if not recovery.changes:
+        yield f"It ended {span}. Nothing that was recorded changed between them."
+        return
+    yield f"It ended {span}, which coincides with: {listed(list(map(str, recovery.changes)))}."
+    began = {(change.field, change.before) for change in detail.explanation.changes}
+    if undone := [c.label for c in recovery.changes if (c.field, c.after) in began]:
+        yield f"That puts {listed(undone)} back to what it was before the incident."
 
 
 def _account(detail: IncidentDetail) -> Iterator[str]:

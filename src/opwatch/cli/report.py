@@ -1,0 +1,48 @@
+"""The `report` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opwatch.cli.options import ConfigOption, DbOption, TestbedFilter, open_history
+from opwatch.cli.output import say, say_if_preview, write_file
+from opwatch.model.errors import BadInput
+
+_IS_HTML = {".html": True, ".htm": True, ".md": False, ".markdown": False}
+
+
+def report(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="An .html or .md file.")
+    ],
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="The period's start: a date, time or age. Default: 7d."),
+    ] = None,
+    testbed: TestbedFilter = None,
+    db: DbOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a period's review as one file, which can be mailed and opens with no network.
+
+    It tells what regressed, recovered and improved, what is still open, which versions changed,
+    each testbed's health, and how the suite's overall speed moved.
+
+    \b
+    opwatch report -o week.html
+    opwatch report --since 2026-03-01 --testbed gpu-a -o march.md
+    """
+    from opwatch.history.references import parse_when
+    from opwatch.history.review import USUAL_PERIOD, read_review
+    from opwatch.reports.review.file import review_file
+    from opwatch.reports.review.outline import tally
+
+    if (as_html := _IS_HTML.get(output.suffix.lower())) is None:
+        raise BadInput(f"Cannot tell the format of {output}. End its name with .html or .md.")
+    start = parse_when(USUAL_PERIOD if since is None else since, "--since")
+    with open_history(db, config) as history:
+        review = read_review(history, start, testbed)
+        say_if_preview(history, testbed)
+        write_file(output, [review_file(history, review, as_html)])
+    say(f"Wrote {output}: {tally(review)}{' (simulated data)' * review.simulated}.")

@@ -1,0 +1,148 @@
+"""What a review says, section by section."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC
+
+from opwatch.history.history import History
+from opwatch.history.runs import Origin
+from opwatch.model.review import Activity, Review, SuiteSpeed
+from opwatch.model.units import counted, format_change, format_instant, listed, some_of
+from opwatch.reports.review import incidents
+from opwatch.reports.review.blocks import Block, Bullets, Chart, Paragraph, Section, bounded_table
+from opwatch.reports.tables.testbeds import health_words, is_troubled
+from opwatch.reports.text.check import answer, caveats
+from opwatch.reports.text.stories import health_notes
+
+_MOST_IN_SUMMARY, _MOST_CHARTS = 3, 6
+_SPEED_METHOD = (
+    "Each benchmark's latest time is divided by its last time before the period, and the figure is "
+    "the geometric mean of those ratios. Above zero is slower. The noise is the figure's standard "
+    "deviation from night to night, and a change within about three times that may be chance."
+)
+
+
+def outline(history: History, review: Review) -> Section:
+    def told(heading: str, blocks: Iterable[Block], otherwise: str) -> Section:
+        return Section(heading, list(blocks) or [Paragraph(otherwise, aside=True)])
+
+    sections = [
+        told(heading, incidents.told(history, review, own), f"Nothing {heading.lower()}.")
+        for heading, own in (
+            ("Regressed", review.regressed),
+            ("Recovered", review.recovered),
+            ("Improved", review.improved),
+        )
+    ]
+    sections.append(told("Still open", _still_open(history, review), "Nothing is open."))
+    if decided := list(incidents.in_brief(review, review.decided)):
+        sections.append(Section("Decisions about earlier incidents", decided))
+    sections += [
+        told("Overall speed", _speeds(review), "There were no runs in this period."),
+        told("Version changes", _versions(review), "No recorded version changed."),
+        told("Testbeds", _testbeds(review), "There are no runs yet."),
+    ]
+    of = f" of {review.testbed}" if review.testbed else ""
+    days = f"{review.since.astimezone(UTC):%Y-%m-%d} to {review.until:%Y-%m-%d}"
+    heading = f"Performance review{of}, {days}{' [simulated]' * review.simulated}"
+    return Section(heading, [*_summary(review), *sections])
+
+
+def tally(review: Review) -> str:
+    return (
+        f"{counted(len(review.regressed), 'new regression')}, {len(review.recovered):,} recovered, "
+        f"{len(review.improved):,} improved, {len(review.check.open):,} still open"
+    )
+
+
+def _summary(review: Review) -> Iterator[Block]:
+    period = f"From {format_instant(review.since)} to {format_instant(review.until)}."
+    yield Paragraph(f"{period} Written by opwatch. Charts shade this period.", aside=True)
+    lines = []
+    if review.simulated:
+        lines.append("This review holds simulated data, which was not measured.")
+    if review.check.preview:
+        lines.append("This is a preview under its writer's own rules, not the database's.")
+    if not review.activity:
+        lines.append("There were no runs in this period, so it can show no change.")
+    lines.append(f"Incidents: {tally(review)}.")
+    lines.append(f"Today: {'; '.join([answer(review.check), *caveats(review.check)])}.")
+    largest = sorted(_by_movement(review), key=lambda pair: -pair[1].benchmarks)
+    lines += [
+        f"{Origin.of(each.last)}: overall time {_with_noise(speed)} since the period began."
+        for each, speed in largest[:_MOST_IN_SUMMARY]
+    ]
+    yield Bullets(lines)
+
+
+def _still_open(history: History, review: Review) -> Iterator[Block]:
+    """The longest open come first in the table. Those from before the period are then told."""
+    opened, new = review.check.open, {incident.number for incident in review.regressed}
+    yield from incidents.in_brief(review, sorted(opened, key=lambda i: i.summary.started_at))
+    older = [incident for incident in opened if incident.number not in new]
+    yield from incidents.told(history, review, older[: incidents.TOLD_IN_FULL])
+
+
+def _by_movement(review: Review) -> list[tuple[Activity, SuiteSpeed]]:
+    compared = [(each, each.speed) for each in review.activity if each.speed]
+    return sorted(compared, key=lambda pair: -abs(pair[1].change))
+
+
+def _speeds(review: Review) -> Iterator[Block]:
+    moved = _by_movement(review)
+    rows = [
+        [
+            *(str(Origin.of(each.last)), _with_noise(speed), f"{speed.benchmarks:,}"),
+            *(format_instant(speed.baseline_at), format_instant(speed.trail[-1][0])),
+        ]
+        for each, speed in moved
+    ]
+    rows += [
+        [str(Origin.of(each.last)), "nothing to compare", "0", "", ""]
+        for each in review.activity
+        if not each.speed
+    ]
+    header = ["where", "change in time", "benchmarks", "from", "to"]
+    yield from bounded_table(header, rows, "opwatch report --testbed NAME")
+    if moved:
+        yield Paragraph(_SPEED_METHOD, aside=True)
+    for each, speed in moved[:_MOST_CHARTS]:
+        yield Chart(f"Overall time: {Origin.of(each.last)}.", speed.trail, None, review.since)
+
+
+def _with_noise(speed: SuiteSpeed) -> str:
+    noise = "" if speed.noise is None else f" (noise {speed.noise:.{1 + (speed.noise < 0.01)}%})"
+    return f"{format_change(speed.change)}{noise}"
+
+
+def _versions(review: Review) -> Iterator[Block]:
+    """A fleet is upgraded on one day, and that is one row."""
+    groups = defaultdict(list)
+    for each in review.versions:
+        groups[f"{each.run.started_at:%Y-%m-%d}", str(each.change)].append(each.run)
+    rows = []
+    for (day, change), runs in groups.items():
+        names = sorted({run.testbed.name for run in runs})
+        at = (review.incidents_at.get((run.testbed, run.started_at), ()) for run in runs)
+        numbers = sorted({number for own in at for number in own})
+        rows.append([day, change, some_of(names, 8), some_of(list(map(str, numbers)), 8)])
+    header = ["first seen", "change", "testbeds", "coincides with incident"]
+    return bounded_table(header, rows, "opwatch runs")
+
+
+def _testbeds(review: Review) -> Iterator[Block]:
+    opened = Counter(incident.testbed for incident in review.check.open)
+    runs = Counter[object]()
+    for each in review.activity:
+        runs[each.last.testbed] += each.nights
+    rows = [
+        [
+            *(str(health.testbed), listed(health_words(health)), f"{runs[health.testbed]:,}"),
+            format_instant(health.last_run.run.started_at) if health.last_run else "",
+            str(opened[health.testbed]),
+            "" if health.retired else "; ".join(health_notes(health)),
+        ]
+        for health in sorted(review.check.health, key=lambda h: (h.retired, not is_troubled(h)))
+    ]
+    header = ["testbed", "health", "runs in period", "last run", "open incidents", "notes"]
+    return bounded_table(header, rows, "opwatch check")
