@@ -1,4 +1,4 @@
-"""Time the analysis and `check` on simulated histories: `python -m benchmarks.analysis`.
+"""Time the analysis, `check` and `report` on simulated histories: `python -m benchmarks.analysis`.
 
 Each benchmark has a device, a host and a wall time, so 1,000 benchmarks are 3,000 series.
 """
@@ -17,7 +17,8 @@ from opwatch.db.database import Database
 from opwatch.db.store import store_runs
 
 USUAL = 1000
-TARGETS_S = {"full rebuild": 10, "analysis after a night": 3, "check": 1.5}
+REPORT = "a week's report"
+TARGETS_S = {"full rebuild": 10, "analysis after a night": 3, "check": 1.5, REPORT: 15}
 GROWTH_AT_TEN_TIMES = 11
 MEMORY_TARGET_MB = 1000
 
@@ -30,14 +31,18 @@ class Cost:
 
 
 def run_check(database: Path) -> Cost:
-    """`check` analyses whatever is out of date, so one command serves for all three figures."""
-    command = [sys.executable, "-m", "opwatch", "check", "--db", str(database)]
+    """`check` analyses whatever is out of date. The planted regressions make it exit 1."""
+    return run(database, 1, "check")
+
+
+def run(database: Path, exit_code: int, *words: str) -> Cost:
+    command = [sys.executable, "-m", "opwatch", *words, "--db", str(database)]
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 1:
-        sys.exit(f"check exited {process.returncode}, and the planted regressions should give 1")
+    if process.returncode != exit_code:
+        sys.exit(f"{words[0]} exited {process.returncode}, and should have given {exit_code}")
     cpu_s = usage.ru_utime + usage.ru_stime
     return Cost(time.perf_counter() - started, cpu_s, usage.ru_maxrss / 1024)
 
@@ -53,6 +58,10 @@ def measure(benchmarks: int, count: int) -> dict[str, Cost]:
                 store_runs(database, [record])
         costs["analysis after a night"] = run_check(path)
         costs["check"] = min((run_check(path) for _ in range(3)), key=lambda cost: cost.wall_s)
+        review = Path(folder, "week.html")
+        reports = [run(path, 0, "report", "-o", str(review)) for _ in range(3)]
+        costs[REPORT] = sorted(reports, key=lambda cost: cost.wall_s)[1]
+        print(f"  The review has {review.stat().st_size / 1e3:,.0f} kB.")
     return costs
 
 
@@ -65,7 +74,8 @@ def main() -> None:
     for scale in (1,) if options.usual_only else (1, 10):
         print(f"\n{scale * USUAL:,} benchmarks x 3 times x {options.nights} nights")
         for name, cost in measure(scale * USUAL, options.nights).items():
-            target_s = TARGETS_S[name] * (1 if scale == 1 else GROWTH_AT_TEN_TIMES)
+            growth = 1 if scale == 1 or name == REPORT else GROWTH_AT_TEN_TIMES
+            target_s = TARGETS_S[name] * growth
             print(
                 f"  {name:<24}{cost.wall_s:6.2f} s (CPU {cost.cpu_s:5.2f} s; target {target_s:g} s)"
                 f"  {cost.peak_mb:4.0f} MB (target {MEMORY_TARGET_MB} MB)",

@@ -181,7 +181,7 @@ def test_delete_shows_what_goes_and_waits_for_a_yes(lab, run):
     assert len(lab.history.runs.matching()) == 14
     shown = run("delete latest", input="y\n")
     assert f"Run {nights[-1].run.id} on gpu-a (H100), 2026-01-10 03:10 UTC" in shown
-    assert (shown.count("remeasured: 1 result."), "Closes: Incident 1," in shown) == (3, True)
+    assert (shown.count("measured: 1 result."), "Closes: Incident 1," in shown) == (3, True)
     assert [s.run.remeasured for s in lab.history.runs.matching()] == [False] * 9 + [True]
     assert check(lab.history).exit_code == 0
     lab.store(records({"mul": noisy((5, 8), (9, 3))}, first=20, source="other"))

@@ -152,6 +152,15 @@ def test_only_a_click_or_enter_opens_an_incident_and_a_decision_happens_once(sit
     ]
 
 
+def test_the_overview_offers_the_review(site):
+    tab = site.open("")
+    tab.get_by_role("button", name="Review").click()
+    with tab.expect_download() as download:
+        tab.get_by_role("link", name="Last 7 days: HTML").click()
+    assert download.value.suggested_filename.endswith(".html")
+    assert "cuDNN 9.8.0 -&gt; 9.10.2" in download.value.path().read_text()
+
+
 def test_a_linked_row_is_in_view_and_a_double_click_excludes_it_once(site):
     stored = next(s for s in site.history.runs.matching() if s.run.testbed.name == "gpu-a")
     tab = site.open("runs", run=stored.run.id)

@@ -1,12 +1,15 @@
 import http.client
 import os
+import re
 import signal
 import socket
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
+from typer.testing import CliRunner
 
+from opwatch.cli.app import app
 from tests.dashboard.browser import serving
 from tests.postgres import free_port
 
@@ -87,6 +90,28 @@ def test_bad_filter_names_the_cause(served, query, cause):
     assert (status, body.decode()[: len(cause)]) == (400, cause)
 
 
+@pytest.mark.parametrize("suffix", ["html", "md"])
+def test_the_review_is_the_one_that_the_command_writes(served, demo_db, tmp_path, suffix):
+    path, public = tmp_path / f"week.{suffix}", {"OPWATCH_DASHBOARD_URL": f"https://{PUBLIC}/perf"}
+    line = ["report", "--testbed", "gpu-b", "--since", "30d", "--db", str(demo_db), "-o", str(path)]
+    assert CliRunner().invoke(app, line, env=public).exit_code == 0
+    _, body, headers = get(served, f"/perf/report.{suffix}?testbed=gpu-b&since=30d")
+    assert headers["Content-Disposition"].endswith(f'.{suffix}"')
+    assert f"https://{PUBLIC}/perf/incident?number=3".encode() in body
+    # The clock has moved on between the two, and with it the edge of each chart's shading.
+    assert re.sub(rb"[\d.]+", b"", body) == re.sub(rb"[\d.]+", b"", path.read_bytes())
+    assert get(served, f"/report.{suffix}?until=7d")[0] == 400
+
+
+def test_prometheus_is_told_the_teams_incidents_whatever_the_servers_own_rules(demo_db, tmp_path):
+    (tmp_path / "mute.toml").write_text('[[benchmark]]\nmatch = "*"\nmute = true\n')
+    with serving(demo_db, "--config", tmp_path / "mute.toml") as server:
+        status, body, headers = get(server, "/metrics")
+    assert (status, headers["Content-Type"]) == (200, "text/plain; version=0.0.4; charset=utf-8")
+    assert b'opwatch_failing_incidents{testbed="gpu-b",gpu="H100"} 1\n' in body
+    assert b'opwatch_simulated{testbed="gpu-b",gpu="H100"} 1\n' in body
+
+
 def test_a_proxy_may_pass_the_sub_path_on_or_take_it_off(served):
     assert [get(served, f"{path}/_stcore/health")[0] for path in ("/perf", "")] == [200, 200]
     assert get(served, "/perf")[2]["Location"] == "/perf/"
@@ -98,9 +123,9 @@ def test_a_proxy_may_pass_the_sub_path_on_or_take_it_off(served):
     [((), True, signal.SIGTERM), (("--writable",), False, signal.SIGINT)],
 )
 def test_beyond_loopback_it_is_read_only_unless_asked_and_a_signal_stops_it_cleanly(
-    sqlite_url, options, read_only, number
+    demo_db, options, read_only, number
 ):
-    with serving(sqlite_url, "--host", "0.0.0.0", *options) as server:
+    with serving(demo_db, "--host", "0.0.0.0", *options) as server:
         assert ("read-only" in server.log.read_text()) == read_only
         assert get(server, "/", Host="any.example")[0] == (200 if read_only else 403)
         assert get(server, "/_stcore/health")[0] == 200

@@ -88,6 +88,25 @@ def test_an_incident_that_comes_back_after_its_all_clear_is_told_again(history, 
     assert told == ["confirmed", "cleared"] * 2
 
 
+def test_a_recovery_names_the_benchmarks_and_what_changed_with_them(sqlite_history, webhook):
+    def night(n):
+        slow = 10 <= n < 14
+        results = [result(name, 150 if slow and name != "c" else 100) for name in "abc"]
+        versions = {"cudnn": "9.10.2" if slow else "9.8.0", "driver": "580" if n >= 14 else "570"}
+        return record(results, n, nightly=True, environment=versions)
+
+    for nights in (range(14), range(14, 18)):
+        sqlite_history.store([night(n) for n in nights])
+        assert list(deliver(sqlite_history.ledger, [webhook.url], news(sqlite_history))) == []
+    (body,) = [m["message"] for m in webhook.messages if m["title"].endswith("is recovered")]
+    assert [line.split()[1] for line in body.splitlines() if line.startswith("  - ")] == ["a", "b"]
+    assert (
+        "between run gpu-a-13 (2026-03-14 03:10 UTC) and run gpu-a-14 (2026-03-15 03:10 UTC), "
+        "which coincides with: cuDNN 9.10.2 -> 9.8.0 and driver 570 -> 580."
+    ) in body
+    assert "That puts cuDNN back" in body
+
+
 class MailServer(socketserver.StreamRequestHandler):
     def handle(self):
         self.wfile.write(b"220 ready\r\n")
