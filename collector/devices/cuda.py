@@ -145,7 +145,8 @@ class CudaDevice(Cuda):
     def poisoning(self) -> AbstractContextManager[None]:
         def allocate(size_bytes: int) -> Any:
             pointer = self._pool.malloc(size_bytes)
-            if size_bytes:
+            # A graph that is being captured would take the fill in, and repeat it while timed.
+            if size_bytes and not cupy.cuda.get_current_stream().is_capturing():
                 # On the current stream, so that it comes before whatever fills the buffer.
                 pointer.memset_async(POISON_BYTE, size_bytes)
             return pointer

@@ -32,6 +32,7 @@ class Calls:
     def __init__(self):
         self.counts = Counter()
         self.streams = set()  # that work was put on
+        self.capturing = set()  # the streams whose work would go into a graph
         self.kernels = {}  # from a mangled name to what should happen, given argument addresses
 
 
@@ -109,11 +110,12 @@ def install():
     of_runtime = {
         **dict.fromkeys(idle, nothing),
         **dict.fromkeys(("streamCreateWithFlags", "streamCreateWithPriority"), handle),
-        **dict.fromkeys(("getDevice", "streamIsCapturing", "eventQuery"), lambda *arguments: 0),
+        **dict.fromkeys(("getDevice", "eventQuery"), lambda *arguments: 0),
         **dict.fromkeys(("malloc", "hostAlloc"), allocate),
         **dict.fromkeys(("free", "freeHost"), free),
         **dict.fromkeys(("memcpy", "memcpyAsync"), copy),
         **dict.fromkeys(("memset", "memsetAsync"), fill),
+        "streamIsCapturing": lambda stream: stream in calls.capturing,
         "getDeviceCount": lambda: 1,
         "deviceGetAttribute": lambda attribute, index: attributes.get(attribute, 0),
         "getDeviceProperties": lambda index: {"name": b"NVIDIA Dry run"},

@@ -58,12 +58,19 @@ def streams(device, calls):
         with device.poisoning():
             device.xp.empty(4)
         poisoned = sorted(calls.streams)
+        calls.streams.clear()
+        calls.capturing.add(other.ptr)
+        with device.poisoning():
+            device.xp.empty(4)
+        calls.capturing.clear()
+        captured = sorted(calls.streams)
     after_with = device.xp.cuda.get_current_stream().ptr
     other.use()
     return {
         "ours": device.stream_pointer,
         "other": other.ptr,
         "poisoned": poisoned,
+        "captured": captured,
         "after_with": after_with,
         "after_use": streams_of_a_sample(device, calls),
     }

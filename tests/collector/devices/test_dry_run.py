@@ -49,6 +49,7 @@ def test_the_cuda_path_runs_on_the_real_cupy(report):
     assert streams["after_with"] == streams["ours"] != streams["other"]
     assert streams["after_use"] == [streams["ours"]]
     assert streams["poisoned"] == [streams["other"]]
+    assert streams["captured"] == []  # or every launch of the graph would fill the buffer again
 
     assert len(report["variants"]) >= 20
     for name, call in report["variants"].items():

@@ -200,6 +200,9 @@ class _Stream:
 
     __enter__ = use
 
+    def is_capturing(self):
+        return False
+
     def synchronize(self):
         _wait_for_gate()
 
@@ -214,6 +217,7 @@ random = SimpleNamespace(reset_states=lambda: None)
 cuda = SimpleNamespace(
     Device=lambda: SimpleNamespace(compute_capability=_CAPABILITY),
     Stream=_Stream,
+    get_current_stream=lambda: _Stream(non_blocking=True),
     Event=_Event,
     MemoryHook=_MemoryHook,
     get_elapsed_time=lambda start, end: (end._at_ns - start._at_ns) / 1e6,
