@@ -135,7 +135,7 @@ class InterleavedJobs:
             data.restore_inputs()
         if crowded:  # the others' buffers may be all that it lacked
             yield from self._sample()
-            self._device.frameworks.release_memory()
+            release_memory(self._device)  # one library's cache is of no use to another
             yield from self._admit(job, data)
         else:
             yield result

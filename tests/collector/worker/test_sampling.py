@@ -162,6 +162,18 @@ def test_running_out_of_memory_fails_only_a_variant_that_does_not_fit_alone():
     assert [result.status for result in results] == [Status.OK, Status.OK, Status.FAILED]
 
 
+def test_what_the_others_left_in_the_devices_pool_is_handed_back_before_a_second_try():
+    device, pooled = Scripted(repeat(1e-3)), set()
+    device.release_memory = pooled.clear
+
+    def allocate(k, live):
+        if pooled:
+            raise MemoryError
+        pooled.add(k)
+
+    assert [result.status for result in measured(device, allocate)[0]] == [Status.OK] * 3
+
+
 @pytest.mark.parametrize(
     ("reading", "options", "flags"),
     [
