@@ -1,6 +1,7 @@
 """JAX, which runs on a stream of its own and returns before its work is done."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -21,6 +22,11 @@ class Adapter(Framework):
         # Or JAX makes a context on every card, as it starts.
         if device.kind == "cuda" and jax.config.values["jax_cuda_visible_devices"] == "all":
             jax.config.update("jax_cuda_visible_devices", str(device.index))
+        # Arrays that name no device go to the first GPU.
+        if device.index and jax.config.jax_default_device is None:
+            # Some library may have imported a JAX with no CUDA, which only its own users feel.
+            with suppress(RuntimeError):
+                jax.config.update("jax_default_device", self.handle())
 
     def handle(self) -> Any:
         if self._device.kind == "cpu":
@@ -46,11 +52,6 @@ class Adapter(Framework):
 
     def wait(self, tensor: jax.Array) -> None:
         tensor.block_until_ready()
-
-    def enter(self, switches: Mapping[str, object]) -> None:
-        # Arrays that name no device go to the first GPU.
-        if self._device.index and jax.config.jax_default_device is None:
-            jax.config.update("jax_default_device", self.handle())
 
     def allocated_bytes(self, run: Callable[[], object]) -> int | None:
         """JAX's allocator has no peak that can be reset, but XLA plans each executable's memory.
