@@ -52,6 +52,9 @@ _SWITCHES: Mapping[str, _Switch] = {
             *("fp32_precision", "cudnn.fp32_precision"),
             *("cuda.matmul.fp32_precision", "cudnn.conv.fp32_precision"),
             *("cudnn.rnn.fp32_precision", "mkldnn.enabled"),
+            "cuda.matmul.allow_fp16_accumulation",
+            "cuda.matmul.allow_fp16_reduced_precision_reduction",
+            "cuda.matmul.allow_bf16_reduced_precision_reduction",
         )
     },
 }
@@ -141,7 +144,10 @@ class Adapter(Framework):
             dynamo.config.recompile_limit = _MOST_COMPILES
             dynamo.config.accumulated_recompile_limit = _MOST_COMPILES
 
-    def allocated_bytes(self, run: Callable[[], object]) -> int:
+    def allocated_bytes(self, run: Callable[[], object]) -> int | None:
+        if self._stream is not None and torch.cuda.get_allocator_backend() != "native":
+            run()
+            return None  # cudaMallocAsync counts no requests, and would read as 0
         if self._stream is not None:
             # What was requested, since the blocks that serve it depend on what ran before.
             requested = partial(torch.cuda.memory_stats, self._device.index)

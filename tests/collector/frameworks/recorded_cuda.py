@@ -11,6 +11,7 @@ from opwatch.collector.frameworks.torch_adapter import Adapter
 def main():
     cuda = create_autospec(torch.cuda)
     cuda.is_available.return_value = True
+    cuda.get_allocator_backend.return_value = "native"
     cuda.memory_stats.side_effect = [
         {"requested_bytes.all.current": 1000},
         {"requested_bytes.all.peak": 5096},
@@ -26,11 +27,16 @@ def main():
     assert cuda.mock_calls == [
         *(call.is_available(), call.set_device(1), call.synchronize()),
         *(call.ExternalStream(0x5000, 1), call.set_stream(stream), call.manual_seed(7)),
-        *(call.reset_peak_memory_stats(1), call.memory_stats(1)),
+        *(call.get_allocator_backend(), call.reset_peak_memory_stats(1), call.memory_stats(1)),
         *(call.current_stream(), call.memory_stats(1)),
     ], cuda.mock_calls
     assert (peak_bytes, adapter.handle()) == (4096, torch.device("cuda:1"))
     assert environment["torch_cudnn"] == "9.19.0"
+
+    cuda.get_allocator_backend.return_value = "cudaMallocAsync"
+    with patch.object(torch, "cuda", cuda):
+        assert adapter.allocated_bytes(cuda.current_stream) is None
+    assert cuda.current_stream.call_count == 2
 
 
 if __name__ == "__main__":

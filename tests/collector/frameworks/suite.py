@@ -62,11 +62,21 @@ def torch_buffers(device):
     }
 
 
+_CUBLAS_DEFAULTS = {
+    "allow_fp16_accumulation": False,
+    "allow_fp16_reduced_precision_reduction": True,
+    "allow_bf16_reduced_precision_reduction": True,
+}
+
+
 @benchmark(way=("older", "newer", "cudnn", "none"))
 def switched(device, way):
     """It fails if an earlier case's switch is still in force."""
     assert torch.get_float32_matmul_precision() == "highest"
     assert torch.backends.cuda.matmul.fp32_precision == "none"
+    for name, default in _CUBLAS_DEFAULTS.items():
+        assert getattr(torch.backends.cuda.matmul, name) == default, name
+        setattr(torch.backends.cuda.matmul, name, not default)
     if way == "older":
         torch.set_float32_matmul_precision("high")
     elif way != "none":
