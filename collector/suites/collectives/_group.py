@@ -158,6 +158,9 @@ def _leave() -> None:
             distributed.distributed_c10d._abort_process_group()
         else:
             distributed.destroy_process_group()
+    # A group is named by this count, which a failed start leaves raised. New peers count from 0,
+    # and would wait under another name than ours.
+    distributed.distributed_c10d._world.group_count = 0
 
 
 def _devices(device: Device) -> list[torch.device]:

@@ -34,6 +34,18 @@ if sys.orig_argv[3:4] == ["opwatch.collector.suites.collectives._rank"] and sys.
     faulty("broadcast", lambda real, tensor: (real(), tensor.add_(1)), 0)
     faulty("all_gather_single", lambda *_: os.kill(os.getpid(), signal.SIGSTOP), 4)
 """
+# Rank 0's first start fails where NCCL's does, as it may with too little shared memory.
+FAILED_START = """
+import sys
+if "opwatch.collector.worker.main" in sys.orig_argv:
+    from torch.distributed import distributed_c10d as c10d
+
+    def fail_once(*_, real=c10d._new_process_group_helper, **__):
+        c10d._new_process_group_helper = real
+        raise RuntimeError("no start")
+
+    c10d._new_process_group_helper = fail_once
+"""
 
 
 def collected(*filters, **options):
@@ -55,6 +67,13 @@ def test_each_collective_is_verified_and_has_the_bus_bandwidth_of_nccl_tests(mon
         assert (result.status, result.flags, result.library) == (Status.OK, set(), "gloo")
         moved = result.values[BUS_BANDWIDTH] * result.device_s
         assert moved == pytest.approx(bus_bytes.get(op, 1020 * 2 / 3))
+
+
+def test_the_ranks_meet_again_after_a_start_that_failed(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(FAILED_START)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), os.pathsep)
+    results, _ = collected("all_reduce*", timeout_s=45)
+    assert [result.reason for result in results.values()] == ["RuntimeError: no start", None]
 
 
 def test_a_rank_that_dies_hangs_or_errs_costs_one_benchmark(tmp_path, monkeypatch):
