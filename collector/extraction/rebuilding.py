@@ -25,6 +25,8 @@ DTYPES = {
     "c10::BFloat16": "bfloat16",
     "long int": "int64",
     "long": "int64",
+    "long unsigned int": "uint64",  # as the random state that flash attention's backward takes
+    "unsigned long": "uint64",
     "int": "int32",
     "short int": "int16",
     "short": "int16",
@@ -66,6 +68,7 @@ _NEEDS_POSITIVE = re.compile(
     r"(_foreach_)?(r?sqrt|log\d*p?|pow|bernoulli|multinomial|binary_cross_entropy)_?"
 )
 _POSITIVE = ("running_var", "save_var", "save_invstd", "rstd")
+_DECIDE_THE_TIME = ("p", "dropout_p", "exponent", "end")
 _INDICES = ("index", "indices", "target", "offsets")
 
 
@@ -178,8 +181,8 @@ def _value(name: str, parameter: Any, recorded: Recorded, dtype_of: DtypeOf) -> 
             return 2  # a Python number, whose value is not recorded
         return _tensor(name, parameter.name, DTYPES[str(kind)], recorded.dims, recorded.strides)
     if not (text := str(recorded.text or "")):
-        if wanted in ("number", "float") and parameter.name not in ("p", "dropout_p", "exponent"):
-            return None if parameter.has_default_value() else 1.0  # it does not decide the time
+        if wanted in ("number", "float") and parameter.name not in _DECIDE_THE_TIME:
+            return None if parameter.has_default_value() else 1.0
         raise NotRebuilt(f"has no value for {parameter.name} in this trace")
     if kind in _LISTS:
         return tuple(map(_number, filter(str.strip, text.strip("[]").split(","))))

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from opwatch import BadInput
+from opwatch.aten import Tensor, bound_arguments
 from opwatch.collector.extraction.choosing import extract
 from opwatch.collector.extraction.source import account, suite_text
 
@@ -114,6 +115,34 @@ def what_is_no_use_is_refused_with_advice(folder):
         extract(Path(__file__), 1)
 
 
+def a_range_of_unknown_length_is_left_out(folder):
+    unknown, out = ("Scalar", [], [], ""), ("long int", [0], [1], "")
+    events = [op("aten::relu", 0, 10, MATRIX), op("aten::arange", 10, 10, *[unknown] * 3, out)]
+    (left_out,) = extracted(folder, events).left_out
+    assert (left_out.name, left_out.why) == ("aten::arange", "has no value for end in this trace")
+
+
+def a_gpus_attention_gets_its_random_state_where_it_reads_it(folder):
+    """Meta tensors stand for a GPU's, since these three ops have no kernels for the CPU."""
+    q = torch.empty(2, 4, 64, 32, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        for backend, rest in (("flash", ()), ("efficient", (None, True)), ("cudnn", (None, True))):
+            attend = getattr(torch.ops.aten, f"_scaled_dot_product_{backend}_attention")
+            output, *_ = attend(q, q, q, *rest, dropout_p=0.1)
+            torch.autograd.grad(output, q, output)
+    profile.export_chrome_trace(str(folder / "attention.json"))
+    seeds = {}
+    for call in (case.call for case in extract(folder / "attention.json", 1).cases):
+        if call.name.endswith("_attention_backward"):
+            backward = getattr(torch.ops.aten, call.name).default
+            made, _ = bound_arguments(backward, call.arguments, q.device)
+            named = dict(zip((p.name for p in backward._schema.arguments), made, strict=False))
+            state = {named[name].device.type for name in ("philox_seed", "philox_offset")}
+            seeds[call.name.split("_")[4]] = (named["query"].device.type, *state)
+    assert seeds == {"flash": ("meta",) * 2, "efficient": ("meta", "cpu"), "cudnn": ("meta",) * 2}
+    assert Tensor(2, dtype="uint64").made_on(torch.device("cpu")).tolist() == [1, 1]
+
+
 def a_gpu_trace_goes_by_device_time(corpus):
     found = extract(Path(corpus, "results/torch_profiler/bert_h100.json.gz"), 0.99)
     first = found.cases[0]
@@ -127,6 +156,8 @@ if __name__ == "__main__":
     outer_calls_are_kept_and_counted_until_enough_is_covered(folder)
     nothing_from_a_trace_becomes_code(folder)
     what_is_no_use_is_refused_with_advice(folder)
+    a_range_of_unknown_length_is_left_out(folder)
+    a_gpus_attention_gets_its_random_state_where_it_reads_it(folder)
     if sys.argv[2]:
         a_gpu_trace_goes_by_device_time(sys.argv[2])
     record_a_training_step(folder / "trace.json")
