@@ -23,7 +23,8 @@ _TENSORS_MOVED, _FLOPS = 7, 14
 @at_shapes([{"width": 128}], [{"width": 768}, {"width": 1600}])  # BERT-Tiny, GPT-2 and GPT-2 XL
 def torch_adamw(device: Device, dtype: str, width: int) -> dict[str, Call]:
     # Compiling any optimizer warns that its step's label for the profiler is dropped.
-    logging.getLogger("torch._dynamo.variables.torch").setLevel(logging.ERROR)
+    for module in ("torch", "ctx_manager"):  # which of them does so depends on the release
+        logging.getLogger(f"torch._dynamo.variables.{module}").setLevel(logging.ERROR)
     shapes = ((3 * width, width), (width, width), (4 * width, width), (width, 4 * width))
     first = [normal(device, dtype, *shape, scale=0.1) for shape in shapes]
     # Away from zero, or their squares would underflow in float16.

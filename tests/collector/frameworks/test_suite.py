@@ -51,11 +51,13 @@ def test_users_benchmarks_in_three_frameworks(capfd):
     assert capfd.readouterr().err == ""  # cron would mail it
 
 
-def test_the_torch_suite_is_right_and_compiles_in_its_first_call():
+def test_the_torch_suite_is_right_and_compiles_in_its_first_call(capfd):
     require(find_spec("torch"), "PyTorch")
     compiled = "torch_softmax_backward[dtype=bfloat16,rows=256,width=128]/compiled"
     variants = ("auto", "flash", "cudnn", "math", "default", "eager", "fused")
-    results, _ = collected("torch", filters=(*(f"torch_*/{name}" for name in variants), compiled))
+    filters = (*(f"torch_*/{name}" for name in variants), compiled, "torch_adamw*bfloat16*")
+    results, _ = collected("torch", filters=filters)
+    assert capfd.readouterr().err == ""
     assert len({result.benchmark.op for result in results.values()}) == 15
     for name, result in results.items():
         if name.endswith("/cudnn"):
