@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import frameworks, timing, tolerances
@@ -18,15 +19,19 @@ from opwatch.collector.collect import list_benchmarks
 from opwatch.collector.devices.choice import choose
 from opwatch.collector.doctor import diagnose
 from opwatch.collector.run_file import RunFileWriter
+from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.errors import OpwatchError
-from opwatch.model.metric import PEAK_MEMORY
+from opwatch.model.metric import BUS_BANDWIDTH, PEAK_MEMORY
 from opwatch.model.result import Flag, Result, Status
 from opwatch.model.run import Event, KernelsTraced, Run, RunFinished, Scope
+from opwatch.model.units import format_time
 
 # A hung benchmark may overrun a step by its own timeout, and the whole still fits in 8 minutes.
 DEFAULT_SECONDS = 420
 CONTRACT = "tests.collector.devices.contract"
 TELEMETRY = "benchmarks.telemetry"
+# Each of the four at two sizes, since NCCL picks its protocol and algorithm by the size.
+COLLECTIVES = Scope(("collectives",), tuple(f"*bytes={n},dtype=float32*" for n in (2**10, 2**24)))
 
 
 def machine(device: str) -> Iterator[str]:
@@ -118,6 +123,28 @@ def smallest_cases(
         )
 
 
+def collectives(device: str, seconds: float, keep: Callable[[Event], object]) -> Iterator[Figure]:
+    name, target = "NCCL collectives", "all 8 right, and timed on our stream"
+    if not find_spec("torch"):
+        yield Figure(name, "skipped: PyTorch is not installed", target, None)
+        return
+    everything = timing.collect(device, COLLECTIVES, seconds, keep=keep)
+    results = [result for result in everything if result.benchmark.op not in CONTROL_OPS]
+    if results and all(result.status is Status.SKIPPED for result in results):
+        yield Figure(name, f"skipped: {results[0].reason}", target, None)
+        return
+
+    def line(result: Result) -> str:
+        if result.status is not Status.OK:
+            return f"{result.benchmark.id}: {result.status}: {result.reason}"
+        rate = f"{result.values[BUS_BANDWIDTH] / 1e9:.3g} GB/s"
+        cells = [format_time(result.device_s or result.wall_s), rate, *sorted(result.flags)]
+        return f"{result.benchmark.id}: {', '.join(cells)}"
+
+    timed = sum(bool(result.device_s) for result in results)
+    yield Figure(name, f"{timed} timed", target, timed == 8, [line(each) for each in results])
+
+
 def guarded(name: str, step: Callable[[], Iterable[str | Figure]]) -> Iterator[str | Figure]:
     """One try on a borrowed GPU has to show every fault, so no step may end the check."""
     try:
@@ -128,11 +155,11 @@ def guarded(name: str, step: Callable[[], Iterable[str | Figure]]) -> Iterator[s
 
 
 def check(device: str, seconds: float, folder: Path) -> Iterator[str | Figure]:
-    start = time.monotonic()
+    start, collectives_s = time.monotonic(), 0.0
 
     def until(share: float) -> float:
         """Each step ends by a share of the whole time, so that it passes on what it leaves."""
-        return share * seconds - (time.monotonic() - start)
+        return collectives_s + share * (seconds - collectives_s) - (time.monotonic() - start)
 
     if choose(device).kind == "cpu":
         yield "This ran on the CPU device. It says nothing about any GPU."
@@ -144,6 +171,10 @@ def check(device: str, seconds: float, folder: Path) -> Iterator[str | Figure]:
         yield from guarded("Device contract tests", partial(contract, device, max(30, seconds / 6)))
         if choose(device).kind == "cuda":
             yield from guarded("Energy, and a neighbour", partial(telemetry, device))
+            # Its time goes by the number of GPUs, so the later steps give it up between them.
+            began, ranks = time.monotonic(), partial(collectives, device, seconds / 7, writer.write)
+            yield from guarded("NCCL collectives", ranks)
+            collectives_s = time.monotonic() - began
         # The step that tells most, and pays for the cold compiles.
         errors = partial(tolerances.figures, device, until(0.6), until(0.45), folder / "errors.txt")
         yield from guarded("Errors beside their tolerances", errors)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import contextmanager
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from benchmarks import gpu_check, telemetry, timers, timing
 from opwatch import Call
 from opwatch.collector.devices.host_compiler import find_compiler
 from opwatch.model.benchmark import Benchmark
-from opwatch.model.metric import DEVICE, ENERGY, PEAK_MEMORY
+from opwatch.model.metric import BUS_BANDWIDTH, DEVICE, ENERGY, PEAK_MEMORY, WALL
 from opwatch.model.result import Flag, Result, Status
 from tests.collector.devices.gpu_stand_in import cuda_device, use_in_workers
 from tests.support import require
@@ -141,6 +142,36 @@ def test_the_contract_needs_no_pytest(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (figure,) = gpu_check.contract("cpu", 200)
     assert figure.met, figure
+
+
+def test_the_collectives_step_times_each_collective_at_two_sizes():
+    require(find_spec("torch"), "PyTorch")
+    (figure,) = gpu_check.collectives("cpu", 200, lambda event: None)
+    assert (figure.met, len(figure.details)) == (True, 8), figure
+
+
+SENT = Result(Benchmark("all_reduce"), values={DEVICE: 1e-3, BUS_BANDWIDTH: 2e9})
+UNSEEN = Result(SENT.benchmark, values={WALL: 1e-3, BUS_BANDWIDTH: 2e9})
+
+
+@pytest.mark.parametrize(
+    ("results", "measured", "met"),
+    [
+        (
+            [Result(SENT.benchmark, Status.SKIPPED, "needs 2 GPUs, found 1")] * 8,
+            "skipped: needs 2 GPUs, found 1",
+            None,
+        ),
+        ([*[SENT] * 7, Result(SENT.benchmark, Status.WRONG, "rank 1")], "7 timed", False),
+        ([*[SENT] * 7, UNSEEN], "7 timed", False),
+        ([], "0 timed", False),
+    ],
+)
+def test_collectives_are_unjudged_only_where_they_skip(monkeypatch, results, measured, met):
+    monkeypatch.setattr(gpu_check, "find_spec", lambda name: True)
+    monkeypatch.setattr(timing, "collect", lambda *_, **__: [timed("control_copy", 1.0), *results])
+    (figure,) = gpu_check.collectives("cuda", 60, print)
+    assert (figure.measured, figure.met) == (measured, met)
 
 
 def test_measuring_nothing_meets_no_target():
