@@ -87,7 +87,7 @@ def test_overall_speed_is_the_geometric_mean_against_the_last_night_before(lab):
 
 def test_overall_speed_shows_a_slowdown_that_is_too_small_for_an_incident(lab):
     lab.nights({f"op{n}": noisy((100, 33), (102, 4), seed=n) for n in range(100)})
-    found = speed(lab)
+    found = speed(lab, at(4.5))
     assert lab.incidents() == []
     assert found.change == pytest.approx(0.02, abs=0.002)
     assert found.noise == pytest.approx(0.0005, rel=0.6)

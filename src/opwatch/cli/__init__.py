@@ -16,8 +16,7 @@ from opwatch.model.errors import OpwatchError, Unavailable
 def main() -> None:
     # Imports and rows make many objects and few cycles; the default looks for them far too often.
     gc.set_threshold(50_000)
-    # Collecting them once more on the way out would take a quarter of a short command's time.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     signal.signal(signal.SIGTERM, _stop)
     signal.signal(signal.SIGINT, _stop)
     try:
@@ -33,6 +32,12 @@ def main() -> None:
         # Python's own exit code, 1, would read as a confirmed regression.
         traceback.print_exc()
         _exit("Error: opwatch has a fault; its traceback is above.", Unavailable.exit_code)
+
+
+def _skip_last_collection() -> None:
+    """It takes a quarter of a short command's time. Without it, Triton reports leaks at length."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 class _Stopped(BaseException):

@@ -11,8 +11,11 @@ from rich.table import Column
 from opwatch.cli.output import say
 from opwatch.model.result import Result, Status
 from opwatch.model.run import Event, RunFinished
-from opwatch.model.units import format_time
+from opwatch.model.units import FLOP, format_time, format_value
 from opwatch.reports.literal import one_line
+
+# Past this intensity, arithmetic and not memory is what limits most devices.
+_FLOPS_A_BYTE = 20
 
 
 class Watcher:
@@ -67,6 +70,8 @@ def _describe(result: Result) -> str:
     parts = [result.benchmark.id, format_time(result.device_s, result.noise)]
     if result.host_s:
         parts.append(f"host {format_time(result.host_s)}")
-    if result.work_bytes and result.device_s:
+    if result.device_s and (result.work_flops or 0) > _FLOPS_A_BYTE * (result.work_bytes or 0):
+        parts.append(format_value((result.work_flops or 0) / result.device_s, f"{FLOP}/s"))
+    elif result.work_bytes and result.device_s:
         parts.append(f"{result.work_bytes / result.device_s / 1e9:,.1f} GB/s")
     return "  ".join(parts + sorted(result.flags))

@@ -25,7 +25,6 @@ from opwatch.model.explanation import Change
 from opwatch.model.result import Status
 from opwatch.model.rules import Rules
 from opwatch.model.run import Testbed
-from opwatch.model.units import counted
 
 # With no budget given: this long, or that many times the first pair's time if that is more.
 USUAL_S, _USUAL_PAIRS = 50.0, 6
@@ -149,8 +148,8 @@ class Pairing:
     def _show_progress(self, place: int, count: int) -> None:
         if time.monotonic() > self._said_at + _PROGRESS_S:
             self._said_at = time.monotonic()
-            open_ones = f"{counted(count, 'benchmark')} to settle"
-            self._conditions.workspace.say(f"Pair {self._pairs + 1}: at {place:,} of {open_ones}")
+            at = f"benchmark {place:,} of the {count:,} still without a verdict"
+            self._conditions.workspace.say(f"Measuring with process pair {self._pairs + 1}: {at}")
 
     def _begin(self, sides: list[SideWorker]) -> None:
         before, after = (side.opened for side in sides)

@@ -19,7 +19,8 @@ _MOST_BARS = 45
 
 
 def as_svg(chart: Chart) -> Html:
-    ticks = _ticks(chart)
+    low, high = _axis(chart)
+    ticks = _ticks(low, high)
     first, last = chart.points[0][0], chart.points[-1][0]
 
     def x(when: datetime) -> float:
@@ -27,7 +28,7 @@ def as_svg(chart: Chart) -> Html:
         return round(_LEFT + min(max(share, 0), 1) * (_RIGHT - _LEFT), 1)
 
     def y(value: float) -> float:
-        return round(_BOTTOM - (value - ticks[0]) / (ticks[-1] - ticks[0]) * (_BOTTOM - _TOP), 1)
+        return round(_BOTTOM - (value - low) / (high - low) * (_BOTTOM - _TOP), 1)
 
     start = x(chart.period_start)
     parts = [_shape("rect", "period", x=start, y=_TOP, width=_RIGHT - start, height=_BOTTOM - _TOP)]
@@ -52,10 +53,10 @@ def as_svg(chart: Chart) -> Html:
 
 def as_bars(chart: Chart) -> str:
     """Where there are too many points, each bar is the median of several."""
-    values, ticks = [value for _, value in chart.points], _ticks(chart)
+    values, (low, high) = [value for _, value in chart.points], _axis(chart)
     each = math.ceil(len(values) / _MOST_BARS)
     levels = [median(values[at : at + each]) for at in range(0, len(values), each)]
-    shares = ((level - ticks[0]) / (ticks[-1] - ticks[0]) for level in levels)
+    shares = ((level - low) / (high - low) for level in levels)
     return "".join(_BARS[round(share * (len(_BARS) - 1))] for share in shares)
 
 
@@ -75,16 +76,19 @@ def _shape(name: str, style: str, *parts: str, **numbers: float) -> Html:
     return tag(name, *parts, style=style, tip="", **{k: f"{v:g}" for k, v in numbers.items()})
 
 
-def _ticks(chart: Chart) -> list[float]:
-    """Round values, evenly spaced, that take in every point."""
+def _axis(chart: Chart) -> tuple[float, float]:
     values = [value for _, value in chart.points]
     low, high = min(values), max(values)
     least = _LEAST_SPAN * (1 if chart.unit is None else high or 1)
-    if (lacking := least - (high - low)) > 0:
-        low, high = low - lacking / 2, high + lacking / 2
-    power = 10 ** math.floor(math.log10((high - low) / 4))
-    step = next(power * times for times in (1, 2, 5, 10) if power * times * 4 >= high - low)
-    return [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    margin = max(least - (high - low), (high - low) / 8) / 2
+    return low - margin, high + margin
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Two to six round values, evenly spaced."""
+    power = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(power * times for times in (1, 2, 5, 10, 20) if power * times * 5 >= high - low)
+    return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def _tick_labels(chart: Chart, ticks: list[float]) -> list[str]:

@@ -59,7 +59,7 @@ def in_brief(review: Review, incidents: Sequence[Incident]) -> Iterator[Block]:
 
 
 def open_for(review: Review, incident: Incident) -> str:
-    return duration(max((review.until - incident.summary.started_at) / timedelta(hours=1), 0))
+    return duration((review.until - incident.summary.started_at) / timedelta(hours=1))
 
 
 def _card(history: History, review: Review, detail: IncidentDetail) -> Iterator[Block]:

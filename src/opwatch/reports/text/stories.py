@@ -122,6 +122,8 @@ def flaky_line(health: Sequence[Health]) -> str:
 
 
 def duration(hours: float) -> str:
+    if hours < 1:
+        return "under an hour"
     return counted(round(hours), "hour") if hours < 72 else counted(int(hours / 24), "day")
 
 
