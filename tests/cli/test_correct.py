@@ -19,9 +19,11 @@ from opwatch.model.run import Testbed
 from opwatch.nightly.spool import Spool
 from tests.records import TOKENS, everything, result
 from tests.simulation import GPU, Lab, at, noisy, record, records, remeasurements
+from tests.support import ROOT
 
 STEP = {"add": noisy((100, 8), (130, 4))}
 TYPO = Testbed("gpu-aa", "H100")
+SAMPLES = ROOT / "tests/collector/importers/files"
 
 
 @pytest.fixture
@@ -242,6 +244,25 @@ def test_a_file_that_was_cut_off_is_replaced(history, run, tmp_path, dating):
     assert times_us(history) == [("add", 12.5), ("mul", 40.25), ("fft", 7)]
 
 
+@pytest.mark.parametrize("name", ["nccl.log", "ncu_long.csv", "google.csv", "history.csv"])
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+def test_wherever_a_file_was_cut_the_whole_one_takes_its_place(history, run, tmp_path, name):
+    whole, path = (SAMPLES / name).read_bytes(), tmp_path / name
+    options = "" if name == "history.csv" else "--time 2026-03-01T03:10Z"
+    line = ["import", name, *options.split(), "--db", history.settings.db]
+    path.write_bytes(whole)
+    run(f"import {name} {options}")
+    clean, accepted = run("export results"), 0
+    for end in range(len(whole) - 3, len(whole) // 2, -(len(whole) // 24)):
+        history.corrections.delete(history.runs.matching())
+        path.write_bytes(whole[:end])
+        accepted += not CliRunner().invoke(app, line).exit_code
+        path.write_bytes(whole)
+        run(f"import {name} {options} --replace")
+        assert run("export results") == clean, whole[:end]
+    assert accepted
+
+
 def test_a_correction_under_another_id_is_pointed_out_and_never_guessed_among(
     history, run, tmp_path
 ):
@@ -254,6 +275,7 @@ def test_a_correction_under_another_id_is_pointed_out_and_never_guessed_among(
     run("import times.csv --unit us --replace")
     assert times_us(history) == [("add", 5)]
     assert "deleted earlier" in run("import times.csv --unit ms")
+    assert "replaced nothing" in run("import times.csv --unit us --time 2026-03-01 --replace")
 
 
 @pytest.mark.parametrize("files", ["a.csv b.csv", "b.csv a.csv"])

@@ -58,7 +58,13 @@ class Intake:
             self._brought.setdefault(record.run.id, []).extend([record] * self._replaces)
         if claims:
             self._modules.update(claims)
-        notes += self._doubts([r for r, a in zip(settled, additions, strict=True) if a.new_run])
+        if not self._replaces:
+            notes += self._doubts([r for r, a in zip(settled, additions, strict=True) if a.new_run])
+        elif all(addition.new_run and not addition.replaced for addition in additions):
+            notes.append(
+                "It conflicts with no stored run, so it was added and replaced nothing. "
+                "If an earlier copy is stored under another time, remove it with `opwatch delete`."
+            )
         return additions
 
     def finish(self) -> None:
@@ -77,8 +83,6 @@ class Intake:
 
     def _doubts(self, new: Sequence[RunRecord]) -> Iterator[str]:
         """Name the new runs that may be a mistake come back, or a correction stored beside one."""
-        if self._replaces:
-            return
         if back := [record.run.id for record in new if record.run.id in self._deleted]:
             yield f"Stored again, though deleted earlier: run {some_of(back)}."
         twins = read_twins(self._database, new, self._brought).values()
