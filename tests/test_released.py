@@ -2,7 +2,8 @@
 
 A folder of `released/` holds files as written at one format version, and is never changed. Its
 `run.jsonl` is a real run on a CPU, then the simulated `records.everything()`. The database has
-those two and 13 simulated nights with an accepted incident; the CSV files are its exports.
+those two and 13 simulated nights with an accepted incident; the CSV files are its exports. From
+version 3 on it also has two made-up profiles, a real bisection, a renaming and a deletion.
 """
 
 import csv
@@ -23,14 +24,17 @@ from alembic.config import Config
 
 from opwatch.collector.run_file import VERSION, read_run_file
 from opwatch.db.address import parse_address
-from opwatch.db.migrate import VERSION_TABLE
+from opwatch.db.migrate import VERSION_TABLE, revisions
 from opwatch.db.notifications import sent_events
 from opwatch.db.results import read_samples
 from opwatch.history.health import check
 from opwatch.history.history import History
+from opwatch.history.profiles import diff_runs
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.metric import HOST
 from opwatch.model.result import Flag
+from opwatch.model.run import Testbed
+from opwatch.model.stored import RunFilter
 from opwatch.reports.formats import as_csv
 from opwatch.settings import load_settings
 from tests.records import TOKENS, everything, record, result
@@ -79,7 +83,9 @@ def run_file(folder):
         return read_run_file(stream, "run.jsonl")
 
 
-def test_the_current_run_file_format_is_pinned():
+def test_the_current_formats_are_pinned(tmp_path):
+    with closing(sqlite3.connect(shutil.copy(RELEASED[-1] / "opwatch.db", tmp_path))) as pinned:
+        assert pinned.execute(f"SELECT * FROM {VERSION_TABLE}").fetchall() == [(revisions()[-1],)]
     assert f'"opwatch_run_file":{VERSION},' in (RELEASED[-1] / "run.jsonl").read_text()
 
 
@@ -130,7 +136,8 @@ def test_incidents_read_as_they_were_stored_before_any_new_analysis(old_url, opw
 
 
 @pytest.mark.parametrize("folder", RELEASED[:-1], indirect=True, ids=lambda path: path.name)
-def test_an_upgrade_shows_its_progress_and_survives_a_kill(old_url, opwatch):
+def test_an_upgrade_shows_its_progress_and_survives_a_kill(folder, old_url, opwatch):
+    step = "UPDATE incidents" if folder.name == "1" else "ALTER TABLE decisions"
     killed_midway = f"""
 import os, signal
 from sqlalchemy import Engine, event
@@ -138,14 +145,15 @@ from opwatch.db.database import Database
 
 @event.listens_for(Engine, "after_cursor_execute")
 def kill(connection, cursor, statement, *_):
-    if statement.startswith("UPDATE incidents"):
+    if statement.startswith({step!r}):
         os.kill(os.getpid(), signal.SIGKILL)
 
 Database({old_url!r})
 """
     assert subprocess.run([sys.executable, "-c", killed_midway]).returncode == -signal.SIGKILL
     done = opwatch("export", "findings", "--db", old_url)
-    assert ("Converted 1 of 1 incidents." in done.stderr, "Expected" in done.stdout) == (True, True)
+    progress = "Converted 1 of 1 incidents." if folder.name == "1" else "Upgrading"
+    assert (progress in done.stderr, "Expected" in done.stdout) == (True, True)
 
 
 @pytest.mark.parametrize("folder", RELEASED[:1], indirect=True, ids=lambda path: path.name)
@@ -174,3 +182,27 @@ def test_the_settings_mean_what_they_meant(folder):
 def test_the_database_keeps_its_applied_rules(opened):
     rules = opened.rules.applied().rules
     assert (rules, rules.threshold(Benchmark("a"), TOKENS)) == (opened.settings.rules, 0.03)
+
+
+@pytest.mark.parametrize("folder", RELEASED[2:], indirect=True, ids=lambda path: path.name)
+def test_the_database_keeps_its_profiles_experiments_and_corrections(opened, folder):
+    before, after = opened.runs.matching(RunFilter(workload="bert"))
+    slowest = diff_runs(opened.measured, before, after).ops[0]
+    assert (slowest.name, slowest.change_s) == ("aten::mm", pytest.approx(100e-6))
+    assert [cost.calls for cost in opened.measured.profile(after).ops[0].shapes] == [2]
+
+    (attribution,) = opened.incidents.find(1).attributions
+    bisection = opened.experiments.find(attribution.experiment)
+    (culprit,) = bisection.culprits
+    assert culprit.first_bad.name == "7f6037c (Merge the LoRA weights first)"
+    assert attribution.difference.change == bisection.differences[0].change > 100
+    assert all(trial.results[0].pairs for trial in bisection.trials)
+    assert opened.experiments.latest() == [bisection.outline]
+
+    assert opened.corrections.former_names() == {Testbed("gpu-b", "H100"): {"gpu-bb"}}
+    assert opened.corrections.deleted_ids() == {"gpu-c-3"}
+
+    settings = opened.settings
+    assert (settings.bisect_budget_s, settings.bisect_build) == (1800, "make")
+    assert settings.bisect_suites == (str(folder / "my_ops.py"),)
+    assert settings.bisect_repository == folder / "model"
