@@ -75,13 +75,19 @@ def _by_night(findings: Sequence[LocatedFinding], nights: Ints) -> Iterator[Grou
     first, earliest = np.minimum(ends[:, 0] + 1, last), np.minimum(ends[:, 2] + 1, last)
     # A step that is sure of its night has the louder vote.
     weights = 1 + 1 / (1 + latest - earliest)
+    numbers: dict[object, int] = {}
+    keys = ((each.benchmark, each.finding.metric) for each in findings)
+    series = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
     left = np.arange(len(findings))
     size = int(nights[-1]) + 2
     while len(left):
         opened = np.bincount(first[left], weights[left], size)
         votes = np.cumsum(opened - np.bincount(last[left] + 1, weights[left], size))
         night = int(votes.round(6).argmax())
-        joins = (earliest[left] <= night) & (night <= latest[left])
-        members, left = left[joins], left[~joins]
-        core = members[(first[members] <= night) & (night <= last[members])]
+        is_core = (first <= night) & (night <= last)
+        near = left[(earliest[left] <= night) & (night <= latest[left])]
+        # Two steps of one series are two events, or the second would share the first's decision.
+        near = near[np.argsort(~is_core[near], kind="stable")]
+        members = np.sort(near[np.unique(series[near], return_index=True)[1]])
+        core, left = members[is_core[members]], np.setdiff1d(left, members, assume_unique=True)
         yield Group(tuple(findings[n] for n in members), tuple(findings[n] for n in core), night)

@@ -200,3 +200,14 @@ def test_a_decision_is_recorded_once_and_can_be_taken_back(history):
     for _ in range(2):
         history.decisions.exclude(stored)
     assert len(history.decisions.about_run(stored)) == 1
+
+
+def test_a_second_step_on_the_very_next_night_inherits_no_number_and_no_acceptance(lab):
+    for night, time in enumerate(noisy((100, 3), (200, 1), (2000, 1), noise=0.03)):
+        lab.store([record(night, {"add": time})])
+        if night >= 3:
+            lab.store(remeasurements(night, *[{"add": time}] * 3))
+        if night == 3:
+            lab.history.decisions.triage(1, Choice.ACCEPT)
+    found = [(i.number, i.summary.started_at, i.needs_attention()) for i in lab.incidents()]
+    assert found == [(1, at(3), False), (2, at(4), True)]
