@@ -21,7 +21,7 @@ from opwatch.settings import load_settings
 from tests.support import require
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 CLI = (ROOT / "docs/cli.md").read_text()
 
 
@@ -122,6 +122,5 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
                     re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
                 ]
                 assert anchor in slugs, f"{page.name} links to {file}#{anchor}"
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    listed = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in listed] == []
