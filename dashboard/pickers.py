@@ -20,7 +20,7 @@ from opwatch.model.units import format_instant
 from opwatch.reports.tables.runs import run_flags, why_incomplete
 
 _LAST_ORIGIN = "origin"
-_RUNS_OFFERED = 500
+RUNS_OFFERED = 500
 _FIELD_LABELS = {"ok": "OK", "gpu_uuid": "GPU UUID", "cupti": "CUPTI", "method": "Timing method"}
 
 
@@ -76,7 +76,7 @@ def asked_run(visit: Visit, origin: Origin) -> StoredRun | None:
 def pick_run(visit: Visit, origin: Origin, default: StoredRun | None = None) -> StoredRun:
     runs = visit.read(origin.testbed, visit.history.runs.of, origin)
     stored = asked_run(visit, origin) or default or visit.history.runs.default(runs)
-    offered = [one for one in runs if not one.run.remeasured][-_RUNS_OFFERED:]
+    offered = [one for one in runs if not one.run.remeasured][-RUNS_OFFERED:]
     labels = run_labels([*offered[::-1], stored])
     url.pin(run=stored.run.id)
     url.select("Run", "run", labels, stored.run.id, width=230)

@@ -21,8 +21,6 @@ from opwatch.model.units import change_between, format_change, format_time
 from opwatch.reports.tables.profile_tables import breakdown_table, moves_table, parts_table
 from opwatch.reports.text import profile_stories as stories
 
-_RUNS_OFFERED = 500
-
 
 def draw(visit: Visit) -> None:
     top = text.title_row()
@@ -79,7 +77,7 @@ def _pick_baseline(visit: Visit, origin: Origin, after: StoredRun) -> StoredRun 
     nights = visit.history.runs.tracked(others.values()) or list(others.values())
     earlier = [one for one in nights if one.run.started_at <= after.run.started_at]
     chosen = url.one_of("before", dict.fromkeys(others, ""), (earlier or nights[-1:])[0].run.id)
-    offered = dict.fromkeys([*list(others)[:_RUNS_OFFERED], chosen])
+    offered = dict.fromkeys([*list(others)[: pickers.RUNS_OFFERED], chosen])
     url.select(
         "Baseline", "before", pickers.run_labels(others[key] for key in offered), chosen, width=230
     )

@@ -57,7 +57,7 @@ def compare(
     if named_field(before) == named_field(after) not in (None, "branch", COMMIT):
         apart = [pair if pair[0] == pair[1] else at_the_change(*pair) for pair in apart]
     comparisons = [_compare(measured, *pair, globs, ids) for pair in apart]
-    if globs and not any(comparison.differences for comparison in comparisons):
+    if globs and not (comparisons := [each for each in comparisons if each.differences]):
         raise BadInput(f"No benchmark of these runs matches {' or '.join(globs)}.")
     return comparisons
 

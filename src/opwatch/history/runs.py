@@ -15,7 +15,7 @@ from opwatch.history.rulebook import Rulebook
 from opwatch.model.errors import BadInput
 from opwatch.model.incident import Incident
 from opwatch.model.rules import Rules
-from opwatch.model.run import FUTURE_SLACK, OWN_SOURCE, Run, Testbed, place_name
+from opwatch.model.run import FUTURE_SLACK, Run, Testbed, place_name
 from opwatch.model.stored import RunFilter, StoredRun, StoredTestbed
 
 # A wrong date makes one run. This many nights ahead of our clock say that it is our clock.
@@ -43,8 +43,7 @@ class Origin:
         return self.testbed.model or "unknown"
 
     def __str__(self) -> str:
-        place = place_name(self.testbed, self.workload)
-        return place if self.source == OWN_SOURCE else f"{place}, {self.source}"
+        return place_name(self.testbed, self.workload, self.source)
 
 
 class Runs:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.explanation import Change
 from opwatch.model.metric import Metric
-from opwatch.model.run import OWN_SOURCE, place_name
+from opwatch.model.run import place_name
 from opwatch.model.stored import StoredRun
 from opwatch.model.units import change_between
 
@@ -104,8 +104,7 @@ class Comparison:
 
     @property
     def place(self) -> str:
-        place = place_name(self.testbed, self.workload)
-        return place if self.source == OWN_SOURCE else f"{place}, {self.source}"
+        return place_name(self.testbed, self.workload, self.source)
 
 
 def count_benchmarks(differences: Sequence[Difference]) -> Counter[Verdict]:

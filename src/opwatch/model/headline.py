@@ -22,6 +22,7 @@ from opwatch.model.units import (
     format_value,
     listed,
     shortened,
+    some_of,
 )
 
 _LONGEST_NAME = 120
@@ -68,9 +69,7 @@ def _changes(changes: Sequence[Change]) -> str:
         changes = [change for change in changes if not change.is_label] or changes
     if len(changes) <= _CHANGES_NAMED:
         return " and ".join(map(str, changes))
-    names = ", ".join(change.label for change in changes[:_CHANGES_LISTED])
-    more = len(changes) - _CHANGES_LISTED
-    return f"changes of {names}{f' and {more} more' if more > 0 else ''}"
+    return f"changes of {some_of([change.label for change in changes], _CHANGES_LISTED)}"
 
 
 def cause(summary: Summary, attributions: Sequence[Attribution] = ()) -> str:

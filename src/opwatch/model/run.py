@@ -41,9 +41,10 @@ class Testbed:
         return f"{self.name} ({self.model})" if self.model else self.name
 
 
-def place_name(testbed: object, workload: str) -> str:
+def place_name(testbed: object, workload: str, source: str = OWN_SOURCE) -> str:
     """Where something was measured, as sentences name it: `bert on gpu-a`, or `gpu-a`."""
-    return f"{workload} on {testbed}" if workload else str(testbed)
+    place = f"{workload} on {testbed}" if workload else str(testbed)
+    return place if source == OWN_SOURCE else f"{place}, {source}"
 
 
 @dataclass(frozen=True, slots=True)

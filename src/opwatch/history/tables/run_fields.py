@@ -22,7 +22,8 @@ class RunFields:
 
     def require_known(self, usual: Sequence[str]) -> None:
         """A bare name that no run has is more likely a slip than an empty column."""
-        known = {name.lower() for run in self._runs.values() for name in _bare(run)}
+        runs = self._runs.values() if self._columns else ()
+        known = {name.lower() for run in runs for name in _bare(run)}
         for column in self._columns:
             name = column.lower()
             names = {name, *(name.removesuffix(side) for side in SIDES if "run" not in usual)}
