@@ -4,7 +4,7 @@ from datetime import datetime
 
 import numpy as np
 
-from opwatch.analysis.points import Observations, Points
+from opwatch.analysis.points import Observations
 from opwatch.analysis.series.measures import noise_by_night
 from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.health import ENOUGH_RUNS
@@ -33,11 +33,14 @@ def suite_speed(timeline: Timeline, rules: Rules, since: datetime) -> SuiteSpeed
         if is_part or benchmark.op in CONTROL_OPS or rules.is_muted(benchmark):
             continue
         own = sorted(metrics, key=lambda metric: metric != WALL) if has_step else metrics
-        if not (found := _first_series(observations, number, own)):
+        # The first metric that it still has stands for it. A value of zero has no ratio.
+        rows = timeline.rows(number)
+        latest = rows.start + np.flatnonzero(observations.ok[rows])[-1:]
+        metric = next((each for each in own if (timeline.values[each][latest] > 0).any()), None)
+        if not (metric and (points := observations.points(number, metric))):
             continue
-        metric, points = found
         runs, logs = points.run[points.trusted], points.logs[points.trusted]
-        if len(runs) > 1 and runs[-1] >= first:
+        if len(runs) > 1 and runs[-1] >= first and np.isinf(points.zero):
             moves[runs[1:]] += metric.worse_sign * np.diff(logs)
             measured[runs] = True
             count += 1
@@ -65,13 +68,3 @@ def _measures_of_speed(timeline: Timeline) -> list[Metric]:
         if (metric.is_duration or (metric.unit.endswith("/s") and metric.worse_sign < 0))
         and metric.behaviour.advisory_threshold is None
     ]
-
-
-def _first_series(
-    observations: Observations, benchmark: int, metrics: list[Metric]
-) -> tuple[Metric, Points] | None:
-    """A value of zero has no ratio, so its series is passed over."""
-    for metric in metrics:
-        if (points := observations.points(benchmark, metric)) and np.isinf(points.zero):
-            return metric, points
-    return None

@@ -16,7 +16,7 @@ from opwatch.model.attribution import Attribution
 from opwatch.model.derived import Period, StoredFinding, StoredIncident
 from opwatch.model.explanation import Explanation
 from opwatch.model.finding import Finding, Kind, State
-from opwatch.model.incident import Choice, Incident, Seen, Summary, seen_as
+from opwatch.model.incident import Action, Choice, Incident, Seen, Summary, seen_as
 from opwatch.model.run import Testbed
 
 _LARGEST_NUMBER = 2**31 - 1
@@ -113,7 +113,15 @@ def read_known(database: Database, testbed_key: int) -> list[StoredIncident]:
 
 
 def select_known(connection: Connection, testbed_key: int) -> list[StoredIncident]:
-    """Read enough of a testbed's incidents to recognise them in a fresh analysis."""
+    """Read enough of a testbed's incidents to recognise them in a fresh analysis.
+
+    One that was cleared, and whose first bad run has been deleted, is left out. What was decided
+    about that run must not cover a real regression that begins soon after.
+    """
+    deletions = select(decisions.c.subject, decisions.c.id).filter_by(choice=Action.DELETE.value)
+    deleted = {
+        row.subject: row.id for row in connection.execute(deletions.order_by(decisions.c.id))
+    }
     own = incidents.c.testbed_id == testbed_key
     columns = (
         *findings.c["incident", "benchmark", "metric"],
@@ -125,14 +133,17 @@ def select_known(connection: Connection, testbed_key: int) -> list[StoredInciden
     for number, name, metric, run, good, bad, until in rows:
         found[number].append(StoredFinding(name, metric, run, good, Period(bad, until or bad)))
     query = select(*incidents.c["number", "source", "workload", "kind", "was_confirmed", "state"])
-    query = query.add_columns(_LAST_DECISION.label("decision"))
+    query = query.add_columns(decisions.c.choice, decisions.c.id.label("decision"))
+    query = query.select_from(incidents).outerjoin(decisions, decisions.c.id == _LAST_DECISION)
     return [
         StoredIncident(
             *(row.number, row.source, Kind(row.kind), row.was_confirmed),
             *(row.state == State.CLEARED, tuple(found[row.number]), row.workload),
-            decided=row.decision is not None,
+            choice=Choice(row.choice or Choice.UNDECIDED),
         )
         for row in connection.execute(query.where(own))
+        if row.state != State.CLEARED
+        or all(deleted.get(f.first_bad_run, 0) <= (row.decision or 0) for f in found[row.number])
     ]
 
 

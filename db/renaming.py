@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, permutations
 
 from sqlalchemy import Connection, select, update
 
@@ -64,21 +65,23 @@ def _move(connection: Connection, old: Testbed, new: Testbed, decision: Decision
 def _copies(
     connection: Connection, moving: Sequence[StoredRun], there: Sequence[StoredRun]
 ) -> Iterator[tuple[StoredRun, StoredRun]]:
-    """A file that was imported under both names must not count as two nights, which confirm."""
+    """Pair each run with another that has all of its values. It must not count as two nights."""
 
     def occasion(stored: StoredRun) -> tuple[object, ...]:
         return stored.run.source, stored.run.workload, stored.run.started_at
 
-    def values(stored: StoredRun) -> dict[str, object]:
-        return {r.benchmark.id: r.values for r in select_results(connection, stored.key)}
+    def values(stored: StoredRun) -> set[tuple[object, ...]]:
+        results = select_results(connection, stored.key)
+        return {(r.benchmark.id, *pair) for r in results for pair in r.values.items()}
 
     originals = defaultdict(list)
     for stored in there:
         originals[occasion(stored)].append(stored)
     for stored in moving:
-        same = (each for each in originals[occasion(stored)] if values(each) == values(stored))
-        if not stored.run.excluded and (original := next(same, None)):
-            yield stored, original
+        pairs = (p for one in originals[occasion(stored)] for p in permutations((stored, one)))
+        for copy, whole in islice((p for p in pairs if set() < values(p[0]) <= values(p[1])), 1):
+            if not copy.run.excluded:
+                yield copy, whole
 
 
 def _rename_in_experiments(connection: Connection, old: str, new: str) -> None:

@@ -8,8 +8,9 @@ from datetime import timedelta
 from sqlalchemy import Connection, select, update
 
 from opwatch.db.database import Database
+from opwatch.db.profiles import select_profile
 from opwatch.db.removal import close_empty_testbeds, lock_out_writers, remove_runs
-from opwatch.db.results import select_results
+from opwatch.db.results import read_kernels, read_samples, select_results
 from opwatch.db.runs import select_runs, select_runs_by_id
 from opwatch.db.schema import decisions, runs
 from opwatch.db.second_copy import difference_between, forget_differing_details
@@ -17,10 +18,14 @@ from opwatch.db.values import text
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import changes_between
 from opwatch.model.incident import Action, Decision
+from opwatch.model.profile import STEP
+from opwatch.model.profile_sums import with_step_totals
 from opwatch.model.result import Result
 from opwatch.model.run import Run, RunRecord
 from opwatch.model.stored import Addition, Replaced, RunFilter, StoredRun
 from opwatch.model.units import format_instant, some_of
+
+_SPREADSHEET_ROUNDING = timedelta(minutes=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +35,12 @@ class Replacing:
 
 
 def make_room(
-    connection: Connection, records: Sequence[RunRecord], replacing: Replacing
-) -> dict[str, Replaced]:
-    """Remove the runs that these conflict with, and give them by the ids of their successors."""
+    database: Database, connection: Connection, records: Sequence[RunRecord], replacing: Replacing
+) -> tuple[list[RunRecord], dict[str, Replaced]]:
+    """Remove the runs that these conflict with.
+
+    Gives the records to store, and the removed runs by the ids of their successors.
+    """
     lock_out_writers(connection)
     firsts = {record.run.id: record for record in reversed(records)}
     known = select_runs_by_id(connection, list(firsts))
@@ -40,21 +48,50 @@ def make_room(
     twins = select_twins(connection, new, {*replacing.spared, *firsts})
     brought = {(record.run.id, r.benchmark.id) for record in records for r in record.results}
     doomed: dict[int, StoredRun] = {}
-    replaced = {}
+    replaced, successors = {}, dict(firsts)
     for uid, record in firsts.items():
         stored = known.get(uid) or _only(twins.get(uid, ()), record.run)
         if stored is None or stored.key in doomed:
             continue
         results = _results(connection, stored)
-        if uid in known and _agrees(record, stored.run, results):
+        if uid in known and _agrees(with_step_totals(record), stored.run, results):
             forget_differing_details(connection, record.run, stored)
-        else:
-            doomed[stored.key] = stored
-            dropped = sum((uid, name) not in brought for name in results)
-            replaced[uid] = Replaced(stored.run, dropped)
+            continue
+        doomed[stored.key] = stored
+        dropped = {name for name in results if (uid, name) not in brought} - {STEP.id}
+        lost_profile = not record.profile and select_profile(connection, stored.key) is not None
+        replaced[uid] = Replaced(stored.run, len(dropped), lost_profile)
+        if uid in known and _origin(stored.run) == _origin(record.run):
+            successors[uid] = _inheriting(database, record, stored, results)
     if doomed:
         remove_runs(connection, list(doomed.values()), replacing.decision)
-    return replaced
+    return [successors[r.run.id] if r is firsts[r.run.id] else r for r in records], replaced
+
+
+def _inheriting(
+    database: Database, record: RunRecord, stored: StoredRun, results: Mapping[str, Result]
+) -> RunRecord:
+    """Keep what a CSV cannot carry: how the run was made, and its unchanged results' details."""
+    old, new = stored.run, record.run
+    run = replace(
+        new,
+        environment={**old.environment, **new.environment},
+        labels={**old.labels, **new.labels},
+        commit=new.commit or old.commit,
+        branch=new.branch or old.branch,
+        scope=new.scope if new.scope.suites or new.scope.shard else old.scope,
+        nightly=new.nightly or old.nightly,
+    )
+    samples, kernels = read_samples(database, stored), read_kernels(database, stored)
+
+    def richer(result: Result) -> Result:
+        known = results.get(name := result.benchmark.id)
+        if not known or result.samples or result.kernels or not _is_like(result, known):
+            return result
+        details = replace(known, samples=samples.get(name), kernels=kernels.get(name, ()))
+        return replace(details, values={**known.values, **result.values})
+
+    return replace(record, run=run, results=[richer(result) for result in record.results])
 
 
 def finish_replacing(
@@ -100,9 +137,11 @@ def select_twins(
     found = defaultdict(list)
     for record in records:
         for stored in stored_at.get(_occasion(record.run), ()):
-            names = {result.benchmark.id for result in record.results}
-            same_setup = not changes_between(stored.run, record.run)
-            if same_setup and names & _results(connection, stored).keys():
+            results = _results(connection, stored)
+            shares = any(result.benchmark.id in results for result in record.results)
+            # One time may be given to the runs from before and after an upgrade.
+            is_other = changes_between(stored.run, record.run)
+            if shares and (not is_other or _agrees(record, stored.run, results)):
                 found[record.run.id].append(stored)
     return found
 
@@ -131,10 +170,13 @@ def _results(connection: Connection, stored: StoredRun) -> dict[str, Result]:
 
 def _agrees(record: RunRecord, run: Run, results: Mapping[str, Result]) -> bool:
     """Whether the record could be stored as a second copy of that run, which has these results."""
-    pairs = [
-        (r.checked(), results[r.benchmark.id]) for r in record.results if r.benchmark.id in results
-    ]
-    metrics = {metric for pair in pairs for result in pair for metric in result.values}
+    same_time = abs(record.run.started_at - run.started_at) < _SPREADSHEET_ROUNDING
+    shared = (result for result in record.results if result.benchmark.id in results)
+    alike = (_is_like(result, results[result.benchmark.id]) for result in shared)
+    return same_time and _origin(record.run) == _origin(run) and all(alike)
+
+
+def _is_like(given: Result, stored: Result) -> bool:
+    metrics = {*given.values, *stored.values}
     one_meaning_each = len(metrics) == len({metric.name for metric in metrics})
-    same_origin = _origin(record.run) == _origin(run)
-    return same_origin and one_meaning_each and not any(difference_between(*p) for p in pairs)
+    return one_meaning_each and not difference_between(given.checked(), stored)

@@ -58,9 +58,10 @@ def store_runs(
     A stored run gains what it lacks. One that is contradicted is an error, unless `replacing`.
     """
     check_records(records)
-    whole = [with_step_totals(record) for record in records]
     with database.writing(slow=bool(replacing)) as connection:
-        replaced = make_room(connection, whole, replacing) if replacing else {}
+        if replacing:
+            records, replaced = make_room(database, connection, records, replacing)
+        whole = [with_step_totals(record) for record in records]
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
         bring_rules(connection, testbed_keys.values(), rules)
         found: dict[str, set[Benchmark]] = defaultdict(set)

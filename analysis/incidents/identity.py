@@ -13,10 +13,13 @@ from opwatch.model.derived import (
     StoredIncident,
 )
 from opwatch.model.finding import Finding
-from opwatch.model.incident import seen_as
+from opwatch.model.incident import Choice, seen_as
 from opwatch.model.rules import Rules
 
 Candidate = tuple[int, Finding, Onset]
+# Two testbeds that were joined may each have seen one event. The incident with a decision stays,
+# and of two decisions, the one that keeps it open.
+_STANDING = {Choice.UNDECIDED: 0, Choice.NOISE: 1, Choice.ACCEPT: 1, Choice.INVESTIGATING: 2}
 
 
 def identify(
@@ -54,11 +57,10 @@ def identify(
 
     by_number = {old.number: old for old in known}
 
-    def strength(pair: tuple[int, int]) -> tuple[bool, int, bool, bool, int]:
+    def strength(pair: tuple[int, int]) -> tuple[int, int, bool, bool, int]:
         old = by_number[pair[1]]
-        # Two testbeds that were joined may each have seen this event. The decided one stays.
-        whole = votes[pair] >= len(derived[pair[0]].findings)
-        decided = whole and old.decided and not old.cleared
+        whole = votes[pair] >= len(derived[pair[0]].findings) and not old.cleared
+        decided = _STANDING[old.choice] if whole else 0
         return decided, votes[pair] + exact[pair], not old.cleared, old.was_confirmed, -old.number
 
     identities, taken = [Identity()] * len(derived), set[int]()

@@ -15,10 +15,11 @@ from opwatch.model.errors import BadInput, RunDeleted
 from opwatch.model.experiment import Experiment
 from opwatch.model.finding import State
 from opwatch.model.incident import Choice
-from opwatch.model.run import Testbed
+from opwatch.model.result import Samples
+from opwatch.model.run import Scope, Shard, Testbed
 from opwatch.nightly.spool import Spool
 from tests.records import TOKENS, everything, result
-from tests.simulation import GPU, Lab, at, noisy, record, records, remeasurements
+from tests.simulation import GPU, Lab, at, noisy, record, records, remeasurements, timed
 from tests.support import ROOT
 
 STEP = {"add": noisy((100, 8), (130, 4))}
@@ -316,3 +317,99 @@ def test_a_file_that_cannot_be_stored_replaces_nothing(history, run, tmp_path):
     write_nights(tmp_path / "a.csv", ["02,a,bert,size,6,ms"], header)
     assert "another metric" in run("import a.csv --replace", code=2)
     assert history.measurements()["value"].tolist() == [5e6, 6e6]
+
+
+def test_a_decision_about_deleted_runs_covers_no_later_regression(lab, run):
+    lab.nights({"add": [100] * 10 + [9000] * 3})
+    lab.history.decisions.triage(1, Choice.NOISE)
+    for _ in range(3):
+        run("delete latest --yes")
+    (row,) = csv.DictReader(run("export findings --incident 1 --columns *,label:a").splitlines())
+    assert row["state"] == "cleared"
+    lab.nights({"add": [150] * 3}, first=19)
+    assert [(i.number, i.needs_attention()) for i in lab.incidents()] == [(2, True)]
+
+
+@pytest.mark.parametrize(("before", "stands"), [(100, False), (100_000, True)])
+def test_a_decision_outlasts_a_replacement_only_if_the_size_does(
+    history, run, tmp_path, before, stands
+):
+    def write(old, new):
+        times = [old] * 8 + [new] * 3
+        write_nights(tmp_path / "a.csv", [f"{10 + n},add,{time}" for n, time in enumerate(times)])
+
+    write(before, 150_000)
+    run("import a.csv --unit us")
+    history.decisions.triage(1, Choice.NOISE)
+    write(100, 150)
+    said = run("import a.csv --unit us --replace")
+    assert (check(history).exit_code == 0, "is undecided again" not in said) == (stands, stands)
+
+
+def test_delete_says_that_the_gate_will_turn_green(lab, run):
+    lab.nights({"add": [100] * 9 + [150] * 3})
+    assert "No longer fails `check`: Incident 1," in run("delete latest --yes")
+
+
+@pytest.mark.parametrize("command", ["delete {} --yes", "exclude {}"])
+def test_another_shards_remeasurements_stay(lab, run, command):
+    one, two = (Scope(shard=Shard(index, 2)) for index in (1, 2))
+    others = records({"mul": [5] * 10}, first=0.005, scope=two)
+    again = remeasurements(9, *[{"add": 130}] * 3, scope=replace(one, partial=True))
+    lab.store(records({"add": [100] * 9 + [130]}, scope=one), others, again)
+    run(command.format(others[-1].run.id))
+    assert check(lab.history).exit_code == 1
+
+
+@pytest.mark.parametrize("investigated", [1, 2])
+def test_of_two_decisions_about_one_event_the_open_one_stays(lab, run, investigated):
+    series = {"add": noisy((100, 16), (130, 8))}
+    lab.store(records(series)[::2]).store(records(series, testbed=TYPO)[1::2])
+    lab.history.decisions.triage(investigated, Choice.INVESTIGATING)
+    lab.history.decisions.triage(3 - investigated, Choice.NOISE)
+    run("rename testbed gpu-aa gpu-a")
+    assert [incident.number for incident in check(lab.history).failing] == [investigated]
+
+
+@pytest.mark.parametrize("whole", [GPU, TYPO])
+def test_a_run_with_only_some_of_anothers_values_is_the_copy(lab, run, whole):
+    for testbed in (GPU, TYPO):
+        lab.nights({"add": [1]} | ({"mul": [2]} if testbed == whole else {}), testbed=testbed)
+    run("rename testbed gpu-aa gpu-a")
+    assert [s.counts.total for s in lab.history.runs.matching() if not s.run.excluded] == [2]
+
+
+def test_swapped_names_keep_their_old_files_and_their_new_nights_apart(history, run, tmp_path):
+    def imported(day, **times):
+        for name, time in times.items():
+            write_nights(tmp_path / "night.csv", [f"{day},add,{time}"])
+            run(f"import night.csv --unit us --testbed {name}")
+
+    imported("01", a=1, b=2)
+    for old, new in (("a", "t"), ("b", "a"), ("t", "b")):
+        run(f"rename testbed {old} {new}")
+    imported("01", a=1, b=2)
+    imported("01", a=2, b=1)
+    imported("02", a=20, b=10)
+    table = history.results()
+    found = sorted(zip(table["testbed"], table["device_us"].round(), strict=True))
+    assert found == [("a", 2), ("a", 20), ("b", 1), ("b", 10)]
+
+
+def test_an_edited_export_changes_only_what_was_edited(history, run, tmp_path):
+    samples = Samples((1e-6, 2e-6))
+    results = {"add": timed(111, samples=samples), "mul": timed(222, samples=samples)}
+    given = record(0, results, nightly=True, labels={"node": "7"}, scope=Scope(shard=Shard(1, 2)))
+    history.store([given])
+    (tmp_path / "export.csv").write_text(run("export results").replace(",222,", ",22,"))
+    assert "of gpu-a (H100)" in run("import export.csv --replace")
+    (stored,) = history.runs.matching()
+    assert (stored.run, times_us(history)) == (given.run, [("add", 111), ("mul", 22)])
+    assert [history.measured.samples(stored, name) for name in results] == [samples, None]
+
+
+def test_a_wrong_version_is_replaced_where_it_is_part_of_the_id(history, run, tmp_path):
+    (tmp_path / "times.csv").write_text("benchmark,device_us\nadd,5\n")
+    for options in ("cudnn=9.1.0", "cudnn=9.2.0 --replace"):
+        run(f"import times.csv --time 2026-03-01 --env {options}")
+    assert [s.run.environment for s in history.runs.matching()] == [{"cudnn": "9.2.0"}]

@@ -117,6 +117,23 @@ def test_overall_speed_takes_in_every_shard_and_a_rate_counts_as_its_inverse(lab
     assert read_review(lab.history, SINCE).versions == ()
 
 
+def test_overall_speed_has_a_benchmark_that_runs_seldom_or_has_lost_its_device_time(lab):
+    seldom = [None] * 10 + [100] + [None] * 24 + [200]
+    walls = [timed(5, wall=100)] * 28 + [timed(wall=100)] * 5 + [timed(wall=200)] * 3
+    lab.nights({"seldom": seldom, "wall": walls}, scope=Scope(partial=True))
+    assert (speed(lab).benchmarks, speed(lab).change) == (2, pytest.approx(1))
+
+
+def test_a_run_by_hand_does_not_hide_the_change_that_ended_an_incident(lab):
+    lab.nights({"back": WEEK["back"], "steady": WEEK["steady"]}, environment=versions)
+    lab.nights(
+        {"steady": [100]}, first=31.5, environment=versions(32), scope=Scope(filters=("s*",))
+    )
+    told = sections(lab.history)
+    assert "which coincides with: cuDNN 9.10.2 -> 9.8.0." in told["Recovered"]
+    assert "| cuDNN 9.10.2 -> 9.8.0 | gpu-a | 1 |" in told["Version changes"]
+
+
 def test_a_history_that_begins_in_the_period_is_held_against_its_first_night(lab):
     lab.nights({"a": [100, 90, 80]}, first=31)
     found = speed(lab)

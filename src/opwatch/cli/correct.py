@@ -31,7 +31,7 @@ def delete(
     from opwatch.reports.text.corrections import deletion_text
 
     with open_history(db, config, previews=False) as history:
-        doomed = history.runs.with_remeasurements(find_one_run(history.runs, run, testbed))
+        doomed = history.corrections.with_remeasurements(find_one_run(history.runs, run, testbed))
         show(deletion_text(history, doomed))
         if not (yes or _is_confirmed()):
             raise BadInput("Nothing was deleted. Answer y, or give --yes.")

@@ -215,9 +215,8 @@ def import_files(
                     say(summary.refuse(f"{found.name}: {error}"))
                 else:
                     summary.add(found.name, found.records, additions, found.notes)
-        if intake:
-            intake.finish()
-    for note in summary.notes():
+        outcome = intake.finish() if intake else []
+    for note in (*summary.notes(), *outcome):
         say(note)
     if summary.has_rows:
         print_table(summary.table(), form, summary.for_people())

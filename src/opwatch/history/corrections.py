@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 
 from opwatch.db.database import Database
 from opwatch.db.decisions import read_deleted_ids, read_former_names
 from opwatch.db.removal import delete_runs
 from opwatch.db.renaming import Renamed, rename_testbeds
+from opwatch.db.results import read_results
 from opwatch.db.runs import read_runs_by_id
 from opwatch.history.analyses import Analyses
 from opwatch.history.decisions import new_decision
-from opwatch.history.runs import Runs
+from opwatch.history.runs import Origin, Runs, nights_first
+from opwatch.model.benchmark import CONTROL_OPS
 from opwatch.model.errors import BadInput
 from opwatch.model.incident import Action
 from opwatch.model.limit_checks import check_text
@@ -20,11 +24,32 @@ from opwatch.model.stored import StoredRun
 
 __all__ = ["Corrections", "Renamed"]
 
+_REMEASURED_WITHIN = timedelta(days=2)
+
 
 class Corrections:
     def __init__(self, database: Database, runs: Runs, analyses: Analyses) -> None:
         self._database = database
         self._runs, self._analyses = runs, analyses
+
+    def with_remeasurements(self, stored: StoredRun) -> list[StoredRun]:
+        """A run, and the later ones that measured its benchmarks again before any other night did.
+
+        The re-measurements that come straight after it may be another shard's.
+        """
+        rules, run, found = self._runs.rules.of(stored.run.testbed), stored.run, [stored]
+        if run.remeasured or not rules.tracks(run.branch):
+            return found
+        left = self._own_benchmarks(stored)
+        runs = sorted(self._runs.of(Origin.of(stored)), key=nights_first)
+        for later in runs[[each.key for each in runs].index(stored.key) + 1 :]:
+            if not left or later.run.started_at > run.started_at + _REMEASURED_WITHIN:
+                break
+            if not later.run.remeasured:
+                left -= self._own_benchmarks(later) if rules.is_night(later.run) else set()
+            elif left & self._own_benchmarks(later):
+                found.append(later)
+        return found
 
     def delete(self, doomed: Sequence[StoredRun], note: str = "") -> None:
         """Remove runs of one testbed."""
@@ -60,12 +85,25 @@ class Corrections:
         known = read_runs_by_id(self._database, ids)
 
         def as_stored(record: RunRecord) -> RunRecord:
-            run = record.run
-            for stored in filter(None, map(known.get, (run.id, *record.former_ids))):
-                home = stored.run.testbed
-                names = {home.name, *former.get(home, ())}
-                if run.testbed.name in names and run.testbed.model == home.model:
-                    return replace(record, run=replace(run, id=stored.run.id, testbed=home))
-            return record
+            run, own = record.run, known.get(record.run.id)
+            # An id that was made under another name counts only if its run has moved here.
+            every = filter(None, map(known.get, (run.id, *record.former_ids)))
+            found = [stored for stored in every if stored.run.testbed == run.testbed][:1]
+            if own and (home := own.run.testbed) != run.testbed:
+                moved = run.testbed.name in former.get(home, ()) and run.testbed.model == home.model
+                found += [own] * moved
+            if found[1:]:  # two names were swapped, and only the values tell which one is meant
+                found = [max(found, key=partial(self._equal_results, record))]
+            for stored in found:
+                run = replace(run, id=stored.run.id, testbed=stored.run.testbed)
+            return replace(record, run=run)
 
         return [as_stored(record) for record in records]
+
+    def _equal_results(self, record: RunRecord, stored: StoredRun) -> int:
+        values = {r.benchmark.id: r.values for r in read_results(self._database, stored)}
+        return sum(values.get(result.benchmark.id) == result.values for result in record.results)
+
+    def _own_benchmarks(self, stored: StoredRun) -> set[str]:
+        results = read_results(self._database, stored)
+        return {r.benchmark.id for r in results if r.benchmark.op not in CONTROL_OPS}

@@ -33,6 +33,7 @@ class Consequences:
 
     opening: tuple[Incident, ...]
     closing: tuple[Incident, ...]
+    no_longer_failing: tuple[Incident, ...]  # they stay open, as they would then be
 
 
 class Decisions:
@@ -60,6 +61,21 @@ class Decisions:
         covered = findings_seen(self._incidents.findings([incident])[number])
         decide_incident(self._database, number, decision, ceiling, covered)
         return self._incidents.find(number)
+
+    def settled(self) -> list[Incident]:
+        return [incident for incident in self._incidents.ranked() if incident.is_settled]
+
+    def reconsider(self, settled: Sequence[Incident], why: str) -> list[int]:
+        """Withdraw the decision about each one whose size has changed, and give their numbers."""
+        then, reopened = {incident.number: incident.summary for incident in settled}, []
+        for incident in self.settled() if then else ():
+            old, new = then.get(incident.number), incident.summary
+            if old is None or old.median_change is None or new.median_change is None:
+                continue
+            smaller, larger = sorted((1 + old.median_change, 1 + new.median_change))
+            if larger > smaller * (1 + new.worst.threshold):
+                reopened.append(self.triage(incident.number, Choice.UNDECIDED, note=why).number)
+        return reopened
 
     def exclude(
         self, stored: StoredRun, excluded: bool = True, who: str | None = None, note: str = ""
@@ -95,6 +111,11 @@ class Decisions:
         return Consequences(
             tuple(incident for number, incident in after.items() if number not in before),
             tuple(incident for number, incident in before.items() if number not in after),
+            tuple(
+                after[number]
+                for number, was in before.items()
+                if number in after and was.needs_attention() and not after[number].needs_attention()
+            ),
         )
 
     def apply(self, rules: Rules, who: str | None = None) -> None:

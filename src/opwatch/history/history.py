@@ -216,7 +216,8 @@ class History:
 
     def intake(self, replace: bool = False) -> Intake:
         """Store one command's imports, file by file. Call its `finish` at the end."""
-        return Intake(self._database, self.runs, self.analyses, self.corrections, replace)
+        parts = self.runs, self.analyses, self.corrections, self.decisions
+        return Intake(self._database, *parts, replace)
 
     def prune_samples(self, before: datetime) -> int:
         return prune_samples(self._database, before)

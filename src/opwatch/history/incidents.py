@@ -144,7 +144,7 @@ class Incidents:
                 tuple(read_decisions(self._database, incident=number)),
                 read_peers(self._measured, incident, explanations[number], findings[number]),
                 diff=incident_diff(self._measured, explanations[number], incident.summary.worst),
-                recovery=read_recovery(self._runs, incident, findings[number]),
+                recovery=read_recovery(self._measured, incident, findings[number]),
             )
             for incident, number in ((incident, incident.number) for incident in incidents)
         ]

@@ -13,7 +13,7 @@ from opwatch.db.results import has_benchmark, read_first_runs
 from opwatch.db.store import store_runs
 from opwatch.history.analyses import Analyses
 from opwatch.history.corrections import Corrections
-from opwatch.history.decisions import new_decision
+from opwatch.history.decisions import Decisions, new_decision
 from opwatch.history.runs import Runs
 from opwatch.model.benchmark import Benchmark
 from opwatch.model.incident import Action
@@ -32,6 +32,7 @@ class Intake:
         runs: Runs,
         analyses: Analyses,
         corrections: Corrections,
+        decisions: Decisions,
         replaces: bool,
     ) -> None:
         """If it `replaces`, a stored run gives way to a file that contradicts it."""
@@ -39,7 +40,9 @@ class Intake:
         self._runs = runs
         self._analyses = analyses
         self._corrections = corrections
+        self._decisions = decisions
         self._replaces = replaces
+        self._settled = decisions.settled() if replaces else []
         self._testbeds = set[Testbed]()
         self._deleted = corrections.deleted_ids()
         # By the id of each run that this command has brought. Records are kept only to replace.
@@ -67,10 +70,16 @@ class Intake:
             )
         return additions
 
-    def finish(self) -> None:
-        """Analyse each testbed once. After each file, a thousand nights would take a thousand."""
+    def finish(self) -> list[str]:
+        """Analyse each testbed once, and give what the user should know of the outcome.
+
+        If it were done after each file, a thousand nights would take a thousand analyses.
+        """
         for testbed in sorted(self._testbeds):
             self._analyses.after_write(testbed)
+        why = "Its runs were replaced, and it has another size than the one that was decided on."
+        reopened = self._decisions.reconsider(self._settled, why)
+        return [f"Incident {number} is undecided again. {why}" for number in reopened]
 
     def _store(self, records: list[RunRecord]) -> list[Addition]:
         """Several files may make one run. If it is replaced, the earlier ones are stored again."""

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from opwatch.analysis.suite_speed import suite_speed
 from opwatch.history.health import check
 from opwatch.history.history import History
+from opwatch.history.recovery import read_recovery
 from opwatch.history.runs import Origin
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import Change
@@ -18,8 +19,9 @@ from opwatch.model.stored import RunFilter, StoredRun
 from opwatch.model.units import format_instant
 
 USUAL_PERIOD = "7d"
-# A baseline is looked for in the runs this near to the last one before the period.
-_BASELINE = timedelta(days=8)
+# A baseline is looked for in the runs this near to the last one before the period. That takes in
+# a benchmark which runs only once a month.
+_BASELINE = timedelta(days=32)
 
 
 def read_review(history: History, since: datetime, testbed: str | None = None) -> Review:
@@ -53,7 +55,7 @@ def read_review(history: History, since: datetime, testbed: str | None = None) -
         decided=tuple(i for i in older if i.decision and i.decision.at >= since),
         activity=tuple(activity),
         versions=tuple(sorted(versions, key=lambda each: each.run.started_at)),
-        incidents_at=_by_time(news),
+        coinciding=_by_change(history, news),
         simulated=any(run.simulated for run in (*last_runs, *(each.last for each in activity))),
     )
 
@@ -84,9 +86,12 @@ def _version_changes(nights: Sequence[Run]) -> Iterator[VersionChange]:
         known |= run.environment
 
 
-def _by_time(incidents: Sequence[Incident]) -> dict[tuple[Testbed, datetime], tuple[int, ...]]:
-    found = defaultdict[tuple[Testbed, datetime], tuple[int, ...]](tuple)
+def _by_change(
+    history: History, incidents: Sequence[Incident]
+) -> dict[tuple[Testbed, Change], tuple[int, ...]]:
+    found = defaultdict[tuple[Testbed, Change], tuple[int, ...]](tuple)
     for incident in incidents:
-        for at in filter(None, (incident.summary.started_at, incident.summary.recovered_at)):
-            found[incident.testbed, at] += (incident.number,)
+        recovery = read_recovery(history.measured, incident, [incident.summary.worst])
+        for change in (*incident.summary.cause.changes, *(recovery.changes if recovery else ())):
+            found[incident.testbed, change] += (incident.number,)
     return dict(found)

@@ -1,5 +1,7 @@
 """Which rules hold for a testbed: the database's, or the reader's own as a preview."""
 
+from collections import defaultdict
+
 from opwatch.db.database import Database
 from opwatch.db.rules import read_applied_rules
 from opwatch.db.testbeds import read_testbeds
@@ -28,10 +30,12 @@ class Rulebook:
         return self.own if stored.rules is None or self.is_preview(stored) else stored.rules
 
     def by_testbed(self) -> dict[Testbed, Rules]:
-        return {stored.testbed: self.in_force(stored) for stored in read_testbeds(self._database)}
+        """A testbed that is not among them, as when it was just renamed, has our own."""
+        known = {stored.testbed: self.in_force(stored) for stored in read_testbeds(self._database)}
+        return defaultdict(lambda: self.own, known)
 
     def of(self, testbed: Testbed) -> Rules:
-        return self.by_testbed().get(testbed, self.own)
+        return self.by_testbed()[testbed]
 
     def for_experiment(self, testbed: Testbed) -> Rules:
         """A testbed that has no runs, as a pull request's runner, goes by the applied rules."""

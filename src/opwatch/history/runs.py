@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import takewhile
 from typing import Self
 
 from opwatch.db.activity import Activity, read_activity
@@ -15,7 +14,7 @@ from opwatch.history.rulebook import Rulebook
 from opwatch.model.errors import BadInput
 from opwatch.model.incident import Incident
 from opwatch.model.rules import Rules
-from opwatch.model.run import FUTURE_SLACK, Run, Testbed, place_name
+from opwatch.model.run import FUTURE_SLACK, Run, Shard, Testbed, place_name
 from opwatch.model.stored import RunFilter, StoredRun, StoredTestbed
 
 # A wrong date makes one run. This many nights ahead of our clock say that it is our clock.
@@ -110,26 +109,17 @@ class Runs:
 
     def with_evidence(self, runs: Iterable[StoredRun], rules: Rules) -> list[StoredRun]:
         """Keep an origin's nights, and the re-measurements that belong to them."""
-        kept, night_counts = [], False
-        for stored in sorted(self.dated(runs), key=_nights_first):
+        # Whether the last night counts, by shard: the shards of one night run side by side.
+        kept, night_counts = [], dict[Shard | None, bool]()
+        for stored in sorted(self.dated(runs), key=nights_first):
             run = stored.run
             if not rules.tracks(run.branch):
                 continue
             if not run.remeasured:
-                night_counts = not run.excluded
-            if night_counts and not run.excluded:
+                night_counts[run.scope.shard] = not run.excluded
+            if night_counts.get(run.scope.shard) and not run.excluded:
                 kept.append(stored)
         return kept
-
-    def with_remeasurements(self, stored: StoredRun) -> list[StoredRun]:
-        """A run, and the re-measurements that followed it if it is a night."""
-        rules, run = self.rules.of(stored.run.testbed), stored.run
-        if run.remeasured or not rules.tracks(run.branch):
-            return [stored]
-        tracked = [s for s in self.of(Origin.of(stored)) if rules.tracks(s.run.branch)]
-        tracked.sort(key=_nights_first)
-        later = tracked[[s.key for s in tracked].index(stored.key) + 1 :]
-        return [stored, *takewhile(lambda s: s.run.remeasured, later)]
 
     def dated(self, runs: Iterable[StoredRun]) -> list[StoredRun]:
         """Leave out runs in the future, which would stay the newest point of every series."""
@@ -156,7 +146,7 @@ class Runs:
         return [found[b].get(s.key, Activity()) for s, b in zip(testbeds, branches, strict=True)]
 
 
-def _nights_first(stored: StoredRun) -> tuple[datetime, bool, bool]:
+def nights_first(stored: StoredRun) -> tuple[datetime, bool, bool]:
     """Where start times are equal, a re-measurement comes straight after the night that counts."""
     return stored.run.started_at, stored.run.remeasured, not stored.run.excluded
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from opwatch.model.explanation import Explanation
 from opwatch.model.finding import Finding, Kind
 from opwatch.model.health import Coverage, FlakySeries
-from opwatch.model.incident import Summary
+from opwatch.model.incident import Choice, Summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class StoredIncident:
     cleared: bool
     findings: tuple[StoredFinding, ...]
     workload: str = ""
-    decided: bool = False  # someone has decided about it
+    choice: Choice = Choice.UNDECIDED  # the latest
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,5 +54,6 @@ class Review:
     decided: tuple[Incident, ...]  # the others that someone decided about in it
     activity: tuple[Activity, ...]
     versions: tuple[VersionChange, ...]  # oldest first
-    incidents_at: Mapping[tuple[Testbed, datetime], tuple[int, ...]]  # that began or ended then
+    # The numbers of the period's incidents that began or ended with each change.
+    coinciding: Mapping[tuple[Testbed, Change], tuple[int, ...]]
     simulated: bool

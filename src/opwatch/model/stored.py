@@ -48,6 +48,7 @@ class Replaced:
 
     run: Run
     dropped_results: int  # of benchmarks that the new run lacks
+    lost_profile: bool  # it had one, and the new run has only results
 
 
 @dataclass(frozen=True, slots=True)

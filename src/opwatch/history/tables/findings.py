@@ -70,13 +70,19 @@ def findings_table(
     rows = [
         _identity(one, f.benchmark.id)
         | {"url": incidents.url(one.number)}
-        | _finding(f, by_id[f.last_good_run], by_id[f.first_bad_run], explanation)
+        | _finding(f, *_sides(f, by_id, explanation), explanation)
         for one, explanation in ((one, explanations[one.number]) for one in chosen)
         for f in findings[one.number]
         if not globs or f.benchmark.matches(globs)
     ]
     columns = with_workload(FINDING_COLUMNS, (one.workload for one in chosen))
     return pd.DataFrame(rows, columns=[*columns, *(SIDES.values() if with_runs else ())])
+
+
+def _sides(finding: Finding, runs: Mapping[str, Run], explanation: Explanation) -> tuple[Run, Run]:
+    """A cleared incident's runs may have been deleted, and its explanation still has copies."""
+    good = runs.get(finding.last_good_run, explanation.last_good)
+    return good, runs.get(finding.first_bad_run, explanation.first_bad)
 
 
 def incidents_table(incidents: Sequence[Incident], strict: bool = False) -> pd.DataFrame:

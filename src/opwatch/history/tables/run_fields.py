@@ -40,9 +40,10 @@ class RunFields:
             if "run" not in table:
                 side = next((each for each in SIDES if column.endswith(each)), "_after")
                 name, ids = column.removesuffix(side), SIDES[side]
-            values = {key: _value(self._runs[key], name) for key in table[ids].unique()}
+            named = self._runs.keys() & set(table[ids].unique())  # some may have been deleted
+            values = {key: _value(self._runs[key], name) for key in named}
             added[column] = pd.Series(
-                [values[key] for key in table[ids].tolist()], table.index, object
+                [values.get(key) for key in table[ids].tolist()], table.index, object
             )
         return table.assign(**added).drop(columns=list(SIDES.values()), errors="ignore")
 

@@ -29,7 +29,7 @@ from opwatch.settings import Settings
 
 TOLD_IN_FULL = 12
 _WORST = 5
-_LEAD_IN = timedelta(days=14)
+LEAD_IN = timedelta(days=14)
 _LONGEST_NAME = 200
 
 
@@ -87,9 +87,9 @@ def _chart(history: History, review: Review, incident: Incident) -> Chart | None
     summary, worst = incident.summary, incident.summary.worst
     if worst.metric is None:
         return None
-    start = min(worst.last_good_at, max(review.since, worst.last_good_at - 6 * _LEAD_IN))
+    start = min(worst.last_good_at, max(review.since, worst.last_good_at - 6 * LEAD_IN))
     nights = history.runs.nights(Origin.of(incident))
-    shown = [stored for stored in nights if stored.run.started_at >= start - _LEAD_IN]
+    shown = [stored for stored in nights if stored.run.started_at >= start - LEAD_IN]
     values = values_table(history, shown, [worst.benchmark.id], worst.metric).iloc[:, 0]
     points = [(s.run.started_at, v) for s, v in zip(shown, values.tolist(), strict=True) if v >= 0]
     if len(points) < 2:

@@ -10,6 +10,7 @@ from opwatch.model.review import Activity, Review, SuiteSpeed
 from opwatch.model.units import counted, format_change, format_instant, listed, some_of
 from opwatch.reports.review import incidents
 from opwatch.reports.review.blocks import Block, Bullets, Chart, Paragraph, Section, bounded_table
+from opwatch.reports.review.incidents import LEAD_IN
 from opwatch.reports.tables.testbeds import health_words, is_troubled
 from opwatch.reports.text.check import answer, caveats
 from opwatch.reports.text.stories import health_notes
@@ -107,7 +108,8 @@ def _speeds(review: Review) -> Iterator[Block]:
     if moved:
         yield Paragraph(_SPEED_METHOD, aside=True)
     for each, speed in moved[:_MOST_CHARTS]:
-        yield Chart(f"Overall time: {Origin.of(each.last)}.", speed.trail, None, review.since)
+        shown = [point for point in speed.trail if point[0] >= speed.baseline_at - LEAD_IN]
+        yield Chart(f"Overall time: {Origin.of(each.last)}.", shown, None, review.since)
 
 
 def _with_noise(speed: SuiteSpeed) -> str:
@@ -119,13 +121,13 @@ def _versions(review: Review) -> Iterator[Block]:
     """A fleet is upgraded on one day, and that is one row."""
     groups = defaultdict(list)
     for each in review.versions:
-        groups[f"{each.run.started_at:%Y-%m-%d}", str(each.change)].append(each.run)
+        groups[f"{each.run.started_at:%Y-%m-%d}", each.change].append(each.run)
     rows = []
     for (day, change), runs in groups.items():
         names = sorted({run.testbed.name for run in runs})
-        at = (review.incidents_at.get((run.testbed, run.started_at), ()) for run in runs)
+        at = (review.coinciding.get((run.testbed, change), ()) for run in runs)
         numbers = sorted({number for own in at for number in own})
-        rows.append([day, change, some_of(names, 8), some_of(list(map(str, numbers)), 8)])
+        rows.append([day, str(change), some_of(names, 8), some_of(list(map(str, numbers)), 8)])
     header = ["first seen", "change", "testbeds", "coincides with incident"]
     return bounded_table(header, rows, "opwatch runs")
 

@@ -42,6 +42,7 @@ def consequences_text(found: Consequences) -> str:
     # One that opens has no number until it is stored.
     lines += [f"Opens on {incident.testbed}: {story(incident)}" for incident in found.opening]
     lines += [f"Closes: {headline(incident)}" for incident in found.closing]
+    lines += [f"No longer fails `check`: {headline(each)}" for each in found.no_longer_failing]
     return "\n".join(map(one_line, lines))
 
 
