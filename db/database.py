@@ -13,7 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from opwatch.db.address import describe, parse_address
 from opwatch.db.migrate import is_current, upgrade
-from opwatch.model.errors import BadInput, OpwatchError, Unavailable
+from opwatch.model.errors import BadInput, NoDatabase, OpwatchError, Unavailable
 
 # How long a lock or a silent server is waited for, unless the URL has `?timeout=SECONDS`. It is
 # long enough to sit out another process's import of years of history.
@@ -33,14 +33,10 @@ class Database:
         url = parse_address(address)
         self.name = describe(url)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        if self.is_sqlite and not (create or Path(self.name).exists()):
-            raise BadInput(
-                f"There is no database at {self.name}.",
-                "Check --db, OPWATCH_DB and the settings file. Only a command that stores "
-                "something, such as `opwatch collect`, starts a new one.",
-            )
         self.is_down = False  # whether the last transaction failed for the database's own reasons
         self._timeout_s = float(str(url.query.get("timeout", _TIMEOUT_S)))
+        if self.is_sqlite:
+            _check_path(Path(self.name), create)
         engine = _sqlite_engine if self.is_sqlite else _postgres_engine
         self._engine = engine(url.difference_update_query(["timeout"]), self._timeout_s)
         try:
@@ -127,12 +123,20 @@ class Database:
                 time.sleep(0.05)
 
 
-def _sqlite_engine(url: URL, timeout_s: float) -> Engine:
-    path = Path(str(url.database))
+def _check_path(path: Path, create: bool) -> None:
     if path.is_dir():
         raise BadInput(f"Cannot use the database {path}: it is a folder. Name a file in it.")
     if not path.parent.is_dir():
         raise BadInput(f"Cannot use the database {path}: there is no folder {path.parent}.")
+    if not (create or path.exists()):
+        raise NoDatabase(
+            f"There is no database at {path}.",
+            "Check --db, OPWATCH_DB and the settings file. Only a command that stores something, "
+            "such as `opwatch collect`, starts a new one.",
+        )
+
+
+def _sqlite_engine(url: URL, timeout_s: float) -> Engine:
     # With no isolation level the driver begins no transaction, and `Database` begins its own.
     arguments = {"timeout": timeout_s, "isolation_level": None}
     engine = create_engine(url, connect_args=arguments, max_overflow=-1)

@@ -88,6 +88,7 @@ def test_a_terminal_gets_a_bar_and_no_line_for_each_result(sqlite_machine):
     ],
 )
 def test_bad_input_gets_one_message_and_stores_nothing(sqlite_machine, arguments, cause):
+    sqlite_machine.history().close()
     refused = sqlite_machine.run(*arguments)
     (message,) = refused.stderr.splitlines()
     assert (refused.returncode, refused.stdout) == (2, "")
@@ -97,6 +98,7 @@ def test_bad_input_gets_one_message_and_stores_nothing(sqlite_machine, arguments
 
 
 def test_an_export_never_overwrites_the_database(sqlite_machine, tmp_path):
+    sqlite_machine.history().close()
     assert sqlite_machine.run("export", "results", "-o", tmp_path / "opwatch.db").returncode == 2
     assert sqlite_machine.runs() == []
 
@@ -105,6 +107,7 @@ def test_doctor_names_what_it_found(sqlite_machine, tmp_path):
     report = sqlite_machine.run("doctor")
     assert report.returncode == 0
     assert f"{tmp_path / 'opwatch.db'}, 0 testbeds" in report.stdout
+    assert not (tmp_path / "opwatch.db").exists()
 
 
 def test_help_loads_no_heavy_library():

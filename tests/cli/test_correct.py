@@ -76,7 +76,6 @@ def test_a_mistyped_database_is_not_created(line, tmp_path, monkeypatch):
 
 def test_a_gate_fails_for_a_mistyped_variable_and_a_first_look_needs_no_database(opwatch):
     assert opwatch("check", env={"OPWATCH_DB": "typo.db"}).returncode == 2
-    assert opwatch("doctor", "--db", "sqlite:///typo.db").returncode == 2
     assert opwatch("check").stdout.startswith("There are no runs yet.")
 
 

@@ -90,7 +90,7 @@ def test_ends_that_do_not_differ_exit_1(project, command):
         (["--incident", "9"], "There is no incident 9"),
     ],
 )
-def test_bad_ends_get_one_message(project, command, arguments, message):
+def test_bad_ends_get_one_message(project, command, sqlite_history, arguments, message):
     project.commit()
     project.commit()
     done = command("bisect", *arguments)

@@ -7,7 +7,7 @@ import typer
 
 from opwatch.cli.options import ConfigOption, DbOption
 from opwatch.cli.output import show
-from opwatch.model.errors import OpwatchError
+from opwatch.model.errors import NoDatabase, OpwatchError
 
 if TYPE_CHECKING:
     from opwatch.collector.doctor import Diagnosis
@@ -32,7 +32,7 @@ def doctor(db: DbOption = None, config: ConfigOption = None) -> None:
 
 def _check_storage(db: str | None, config: Path | None) -> None:
     from opwatch.collector.doctor import Diagnosis
-    from opwatch.history.history import History
+    from opwatch.history.history import History, database_name
     from opwatch.model.units import counted
     from opwatch.nightly.spool import Spool
     from opwatch.settings import default_settings_file, load_settings
@@ -41,9 +41,13 @@ def _check_storage(db: str | None, config: Path | None) -> None:
     used = settings.file or f"defaults; there is no {default_settings_file()}"
     _show(Diagnosis("settings", True, str(used), None))
     _show(Diagnosis("testbed", True, settings.testbed, None))
-    with History(settings, create=False) as history:
-        testbeds = counted(len(history.runs.testbeds()), "testbed")
-        _show(Diagnosis("database", True, f"{history.name}, {testbeds}", None))
+    try:
+        with History(settings, create=False) as history:
+            testbeds = counted(len(history.runs.testbeds()), "testbed")
+            _show(Diagnosis("database", True, f"{history.name}, {testbeds}", None))
+    except NoDatabase:  # this command is run before the first night, and that is no failure
+        fix = "none, if the path is right: the first collection or import creates it"
+        _show(Diagnosis("database", False, f"{database_name(settings)}, 0 testbeds", fix))
     spool = Spool(settings)
     if waiting := spool.files():
         fix = f"opwatch import {spool.folder}/*.jsonl, or let the next run store them"

@@ -18,6 +18,10 @@ class BadInput(OpwatchError):
     exit_code = 2
 
 
+class NoDatabase(BadInput):
+    """The SQLite file that was named does not exist, and the command would not start one."""
+
+
 class Unavailable(OpwatchError):
     """The GPU or the database cannot be used, so no verdict can be trusted."""
 

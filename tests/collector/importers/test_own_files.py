@@ -223,7 +223,7 @@ def test_a_table_that_contradicts_a_stored_run_stores_nothing(history, saved, ol
     before = export(history)
     earlier = "2026-03-01T00:00:00Z,gpu-a,A100-SXM4-80GB,,,new,1,1\n"
     changed = read(saved(text_of("history.csv").replace(old, new) + earlier)).records
-    with pytest.raises(BadInput, match=rf"Run (\w+) of gpu-a .*{message}.* opwatch exclude \1$"):
+    with pytest.raises(BadInput, match=rf"Run \w+ of gpu-a .*{message}.* with --replace\.$"):
         history.store(changed)
     assert export(history) == before
 
