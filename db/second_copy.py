@@ -88,13 +88,18 @@ def merge_details(
     return lacking, differing
 
 
-def forget_differing_details(connection: Connection, run: Run, stored: StoredRun) -> None:
-    """Drop the stored details that `run` gives otherwise, so that merging brings in its own."""
-    given = _details(run_row(run))
-    kept = {n: v for n, v in _details(run_row(stored.run)).items() if given.get(n, v) == v}
+def forget_differing_details(connection: Connection, run: Run, stored: StoredRun) -> set[str]:
+    """Drop the stored details that `run` gives otherwise, so that merging brings in its own.
+
+    Returns their names.
+    """
+    given, known = _details(run_row(run)), _details(run_row(stored.run))
+    kept = {name: value for name, value in known.items() if given.get(name, value) == value}
+    dropped = known.keys() - kept.keys()
     values = {"commit": kept.pop("commit", None), "branch": kept.pop("branch", None)}
     own = update(schema.runs).where(schema.runs.c.id == stored.key)
     connection.execute(own, values | {"environment": kept})
+    return dropped
 
 
 def _details(row: Mapping[str, Any]) -> dict[str, str]:

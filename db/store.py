@@ -60,7 +60,8 @@ def store_runs(
     check_records(records)
     with database.writing(slow=bool(replacing)) as connection:
         if replacing:
-            records, replaced = make_room(database, connection, records, replacing)
+            room = make_room(database, connection, records, replacing)
+            records = room.records
         whole = [with_step_totals(record) for record in records]
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
         bring_rules(connection, testbed_keys.values(), rules)
@@ -74,7 +75,7 @@ def store_runs(
             _store_run(connection, r, testbed_keys[r.run.testbed], _keyed(w, keys[r.run.source]))
             for r, w in zip(records, whole, strict=True)
         ]
-        return finish_replacing(connection, additions, replaced) if replacing else additions
+        return finish_replacing(connection, additions, room) if replacing else additions
 
 
 class RunWriter:

@@ -297,7 +297,9 @@ def test_replacing_a_version_or_a_direction_keeps_what_it_need_not_touch(history
     history.store([given])
     rows = list(csv.DictReader(io.StringIO(run("export results"))))
     (tmp_path / "export.csv").write_text(run("export results"))
-    run("import export.csv --env cudnn=9.20.0 --replace")
+    said = run("import export.csv --env cudnn=9.20.0 --replace")
+    assert "Corrected in 1 stored run: cudnn." in said
+    assert "Added to" not in said
     (stored,) = history.runs.matching()
     assert stored.run.environment == {**given.run.environment, "cudnn": "9.20.0"}
     assert history.measured.samples(stored, rows[0]["benchmark"]) == given.results[0].samples

@@ -62,6 +62,7 @@ class Addition:
     new_details: tuple[str, ...] = ()
     kept_details: tuple[str, ...] = ()  # given otherwise this time, and left as they were
     replaced: Replaced | None = None
+    corrected_details: tuple[str, ...] = ()  # given otherwise this time, and stored in their place
 
 
 @dataclass(frozen=True, slots=True)

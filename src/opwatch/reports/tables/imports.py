@@ -27,6 +27,8 @@ def _detail_notes(additions: Sequence[Addition]) -> list[str]:
             notes.append(f"Gone with them: the shapes and breakdown of {counted(lost, 'profile')}.")
     if ids := some_of([a.run.id for a in additions if a.replaced and a.replaced.run.excluded]):
         notes.append(f"Still excluded, until `opwatch restore`: run {ids}.")
+    if corrected := [each.corrected_details for each in additions if each.corrected_details]:
+        notes.append(f"Corrected in {counted(len(corrected), 'stored run')}: {_names(corrected)}.")
     if gained := [addition.new_details for addition in additions if addition.new_details]:
         notes.append(f"Added to {counted(len(gained), 'stored run')}: {_names(gained)}.")
     if kept := [addition.kept_details for addition in additions if addition.kept_details]:
