@@ -13,7 +13,7 @@ from opwatch.db.removal import close_empty_testbeds, lock_out_writers, remove_ru
 from opwatch.db.results import read_kernels, read_samples, select_results
 from opwatch.db.runs import select_runs, select_runs_by_id
 from opwatch.db.schema import decisions, runs
-from opwatch.db.second_copy import difference_between, forget_differing_details
+from opwatch.db.second_copy import difference_between
 from opwatch.db.values import text
 from opwatch.model.errors import BadInput
 from opwatch.model.explanation import changes_between
@@ -34,17 +34,13 @@ class Replacing:
     spared: Collection[str]  # the ids of runs that are no file's twin, as the command brought them
 
 
-@dataclass(frozen=True, slots=True)
-class Room:
-    records: Sequence[RunRecord]  # to be stored
-    replaced: Mapping[str, Replaced]  # the removed runs, by the ids of their successors
-    corrected: Mapping[str, Collection[str]]  # the names of the dropped details, by run id
-
-
 def make_room(
     database: Database, connection: Connection, records: Sequence[RunRecord], replacing: Replacing
-) -> Room:
-    """Remove the runs, and the versions of runs, that these conflict with."""
+) -> tuple[list[RunRecord], dict[str, Replaced]]:
+    """Remove the runs that these conflict with.
+
+    Gives the records to store, and the removed runs by the ids of their successors.
+    """
     lock_out_writers(connection)
     firsts = {record.run.id: record for record in reversed(records)}
     known = select_runs_by_id(connection, list(firsts))
@@ -52,14 +48,13 @@ def make_room(
     twins = select_twins(connection, new, {*replacing.spared, *firsts})
     brought = {(record.run.id, r.benchmark.id) for record in records for r in record.results}
     doomed: dict[int, StoredRun] = {}
-    replaced, corrected, successors = {}, {}, dict(firsts)
+    replaced, successors = {}, dict(firsts)
     for uid, record in firsts.items():
         stored = known.get(uid) or _only(twins.get(uid, ()), record.run)
         if stored is None or stored.key in doomed:
             continue
         results = _results(connection, stored)
         if uid in known and _agrees(with_step_totals(record), stored.run, results):
-            corrected[uid] = forget_differing_details(connection, record.run, stored)
             continue
         doomed[stored.key] = stored
         dropped = {name for name in results if (uid, name) not in brought} - {STEP.id}
@@ -69,8 +64,7 @@ def make_room(
             successors[uid] = _inheriting(database, record, stored, results)
     if doomed:
         remove_runs(connection, list(doomed.values()), replacing.decision)
-    to_store = [successors[r.run.id] if r is firsts[r.run.id] else r for r in records]
-    return Room(to_store, replaced, corrected)
+    return [successors[r.run.id] if r is firsts[r.run.id] else r for r in records], replaced
 
 
 def _inheriting(
@@ -100,10 +94,10 @@ def _inheriting(
 
 
 def finish_replacing(
-    connection: Connection, additions: Sequence[Addition], room: Room
+    connection: Connection, additions: Sequence[Addition], replaced: Mapping[str, Replaced]
 ) -> list[Addition]:
     """Hand what people decided about each old run on to the new one."""
-    for uid, old in room.replaced.items():
+    for uid, old in replaced.items():
         key = connection.scalar(select(runs.c.id).filter_by(uid=text(uid)))
         about_it = decisions.c.choice.in_([Action.EXCLUDE.value, Action.RESTORE.value])
         moved = update(decisions).where(about_it).filter_by(subject=old.run.id)
@@ -111,17 +105,7 @@ def finish_replacing(
         if old.run.excluded:
             connection.execute(update(runs).filter_by(id=key).values(excluded=True))
     close_empty_testbeds(connection)
-    return [_with_corrections(addition, room) for addition in additions]
-
-
-def _with_corrections(addition: Addition, room: Room) -> Addition:
-    dropped = room.corrected.get(addition.run.id, ())
-    return replace(
-        addition,
-        replaced=room.replaced.get(addition.run.id),
-        new_details=tuple(name for name in addition.new_details if name not in dropped),
-        corrected_details=tuple(name for name in addition.new_details if name in dropped),
-    )
+    return [replace(addition, replaced=replaced.get(addition.run.id)) for addition in additions]
 
 
 def read_twins(

@@ -18,7 +18,7 @@ from opwatch.db.values import benchmark_key
 from opwatch.model.errors import BadInput
 from opwatch.model.result import Result
 from opwatch.model.run import Run
-from opwatch.model.stored import StoredRun
+from opwatch.model.stored import Addition
 from opwatch.model.units import format_instant, scaled_unit
 
 # Our export keeps nine digits, and a spreadsheet that saves it again may keep only six.
@@ -63,11 +63,11 @@ def _known_details(result: Result) -> set[str]:
 
 
 def merge_details(
-    connection: Connection, run: Run, known: AnyRow, brings_results: bool
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    connection: Connection, run: Run, known: AnyRow, brings_results: bool, correcting: bool
+) -> Addition:
     """Add the versions, commit and branch that the stored run lacks.
 
-    Returns their names, and the names of those that differ. Such a one is refused only if it comes
+    One that differs replaces the stored one if `correcting`. If not, it is refused only if it comes
     with new results, which would be filed under a version that they were not measured with.
     Otherwise nothing is lost, and the cause may be a spreadsheet that took it for a number.
     """
@@ -75,31 +75,18 @@ def merge_details(
     given, stored = _details(row), _details(known._asdict())
     lacking = tuple(name for name in given if name not in stored)
     differing = tuple(name for name in given if stored.get(name, given[name]) != given[name])
-    if differing and brings_results:
-        name = differing[0]
+    corrected, kept = (differing, ()) if correcting else ((), differing)
+    if kept and brings_results:
+        name = kept[0]
         raise _contradiction(run, f"{name} is {given[name]} here, but {stored[name]} as stored")
-    if lacking:
-        merged = {
-            "environment": row["environment"] | known.environment,
-            "commit": known.commit or row["commit"],
-            "branch": known.branch or row["branch"],
-        }
-        connection.execute(update(schema.runs).where(schema.runs.c.id == known.id), merged)
-    return lacking, differing
-
-
-def forget_differing_details(connection: Connection, run: Run, stored: StoredRun) -> set[str]:
-    """Drop the stored details that `run` gives otherwise, so that merging brings in its own.
-
-    Returns their names.
-    """
-    given, known = _details(run_row(run)), _details(run_row(stored.run))
-    kept = {name: value for name, value in known.items() if given.get(name, value) == value}
-    dropped = known.keys() - kept.keys()
-    values = {"commit": kept.pop("commit", None), "branch": kept.pop("branch", None)}
-    own = update(schema.runs).where(schema.runs.c.id == stored.key)
-    connection.execute(own, values | {"environment": kept})
-    return dropped
+    if lacking or corrected:
+        right = {name: given[name] for name in corrected}
+        commit = right.pop("commit", known.commit or row["commit"])
+        branch = right.pop("branch", known.branch or row["branch"])
+        environment = row["environment"] | known.environment | right
+        own = update(schema.runs).where(schema.runs.c.id == known.id)
+        connection.execute(own, {"environment": environment, "commit": commit, "branch": branch})
+    return Addition(run, False, 0, lacking, kept, corrected_details=corrected)
 
 
 def _details(row: Mapping[str, Any]) -> dict[str, str]:

@@ -60,8 +60,7 @@ def store_runs(
     check_records(records)
     with database.writing(slow=bool(replacing)) as connection:
         if replacing:
-            room = make_room(database, connection, records, replacing)
-            records = room.records
+            records, replaced = make_room(database, connection, records, replacing)
         whole = [with_step_totals(record) for record in records]
         testbed_keys = touch_testbeds(connection, {record.run.testbed for record in records})
         bring_rules(connection, testbed_keys.values(), rules)
@@ -71,11 +70,19 @@ def store_runs(
         add_metrics(connection, set().union(*(x.values for r in whole for x in r.results)))
         keys = _add_benchmarks(connection, found)
         _add_kernel_names(connection, (k for r in records for x in r.results for k in x.kernels))
+        # Only a run's first record corrects it, so that records cannot overrule each other.
+        correctors = {r.run.id: r for r in reversed(records)} if replacing else {}
         additions = [
-            _store_run(connection, r, testbed_keys[r.run.testbed], _keyed(w, keys[r.run.source]))
+            _store_run(
+                connection,
+                r,
+                testbed_keys[r.run.testbed],
+                _keyed(w, keys[r.run.source]),
+                correcting=correctors.get(r.run.id) is r,
+            )
             for r, w in zip(records, whole, strict=True)
         ]
-        return finish_replacing(connection, additions, room) if replacing else additions
+        return finish_replacing(connection, additions, replaced) if replacing else additions
 
 
 class RunWriter:
@@ -128,7 +135,7 @@ class RunWriter:
 
 
 def _store_run(
-    connection: Connection, record: RunRecord, testbed_key: int, keyed: Keyed
+    connection: Connection, record: RunRecord, testbed_key: int, keyed: Keyed, correcting: bool
 ) -> Addition:
     run = record.run
     known = connection.execute(_RUN_BY_ID, {"uid": text(run.id)}).first()
@@ -150,11 +157,11 @@ def _store_run(
         remove_results(connection, known.id)
         _add_results(connection, known.id, keyed, first_position=0)
         add_profile(connection, known.id, record.profile)
-        added, kept = merge_details(connection, run, known, brings_results=False)
-        return Addition(run, False, 0, (*added, "each op's total for a step"), kept)
+        merged = merge_details(connection, run, known, brings_results=False, correcting=correcting)
+        return replace(merged, new_details=(*merged.new_details, "each op's total for a step"))
     have, lacking = check_results(connection, run, known.id, keyed)
     new = {key: result for key, result in keyed.items() if key not in have}
-    added, kept = merge_details(connection, run, known, brings_results=bool(new or lacking))
+    merged = merge_details(connection, run, known, bool(new or lacking), correcting)
     _add_values(connection, known.id, lacking)
     kernels = schema.kernels.c
     traced = set(connection.scalars(select(kernels.benchmark_id).where(kernels.run_id == known.id)))
@@ -163,7 +170,7 @@ def _store_run(
     # A partial copy of the run, as from a CSV, cannot tell whether the whole of it finished.
     if record.complete and not known.complete and known.scope == to_plain(run.scope):
         _finish(connection, known.id, record.notes)
-    return Addition(run, False, len(new) + len(lacking), added, kept)
+    return replace(merged, new_results=len(new) + len(lacking))
 
 
 def _keyed(record: RunRecord, keys: Mapping[Benchmark, int]) -> Keyed:

@@ -311,6 +311,20 @@ def test_replacing_a_version_or_a_direction_keeps_what_it_need_not_touch(history
     assert set(history.measurements(testbed="a")["better"]) == {"higher"}
 
 
+def test_only_the_first_record_of_a_run_corrects_its_commit_and_branch(history):
+    given = everything()
+    history.store([given])
+    environment = {**given.run.environment, "nccl": "2.27"}
+    right = replace(given.run, commit="b" * 40, branch="fixed", environment=environment)
+    copies = [replace(given, run=run) for run in (right, replace(right, branch="other"))]
+    first, second = history.intake(True).store(copies, [])
+    assert (first.corrected_details, first.new_details) == (("commit", "branch"), ("nccl",))
+    assert (first.kept_details, second.kept_details) == ((), ("branch",))
+    (stored,) = history.runs.matching()
+    assert (stored.run.commit, stored.run.branch) == ("b" * 40, "fixed")
+    assert stored.run.environment == environment
+
+
 def test_a_file_that_cannot_be_stored_replaces_nothing(history, run, tmp_path):
     header = "started_at,testbed,benchmark,metric,value,unit"
     write_nights(tmp_path / "a.csv", ["01,a,bert,size,5,MB", "02,a,bert,size,6,MB"], header)
