@@ -24,8 +24,9 @@ __version__ = "0.0.stand-in"
 if _cudnn := os.environ.get("STAND_IN_CUDNN"):
     library._candidates = lambda: [_cudnn]
 
-_state = SimpleNamespace(allocator=None, gate=None, sticky=None, host_memory=[], busy_ns=0)
+_state = SimpleNamespace(allocator=None, gate=None, sticky=None, host_memory=[], load_ns=None)
 _state.elsewhere_s = 0  # of work on another stream, which only a wait for the device waits for
+_state.event_ns = 0  # when the last event was recorded
 _NAME = b"NVIDIA Stand-in" + (b" MIG 1g.10gb" if "STAND_IN_MIG" in os.environ else b"")
 _CAPABILITY = os.environ.get("STAND_IN_CAPABILITY", "90")
 _ATTRIBUTES = {
@@ -148,7 +149,12 @@ class RawModule:
 
 
 def _load(grid, block, args, *, shared_mem):
-    _state.busy_ns += 2 * int(args[1])
+    """It lasts as its rounds say, however long the host took to launch it.
+
+    An empty one so adds nothing, and the device finds no idle floor. One that was measured on the
+    host's clock could, after a hiccup, lie above a small op's time and flag it `off_stream`.
+    """
+    _state.load_ns = 2 * int(args[1])
 
 
 def _gate(grid, block, args, *, shared_mem):
@@ -157,6 +163,7 @@ def _gate(grid, block, args, *, shared_mem):
 
 def _synchronize():
     _wait_for_gate()
+    _state.load_ns = None
     if _state.elsewhere_s:
         time.sleep(_state.elsewhere_s)
         _state.elsewhere_s = 0
@@ -210,7 +217,11 @@ class _Stream:
 class _Event:
     def record(self, stream):
         tick_ns = int(os.environ.get("STAND_IN_TICK_NS", "1"))
-        self._at_ns = (time.perf_counter_ns() + _state.busy_ns) // tick_ns * tick_ns
+        if _state.load_ns is None:
+            _state.event_ns = time.perf_counter_ns()
+        else:
+            _state.event_ns += _state.load_ns
+        self._at_ns = _state.event_ns // tick_ns * tick_ns
 
 
 random = SimpleNamespace(reset_states=lambda: None)
